@@ -1,0 +1,63 @@
+//! The `rowpump` command.
+
+mod arguments;
+mod commands;
+mod console;
+mod progress;
+mod report;
+mod setup;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use crate::arguments::{Arguments, Command};
+use crate::console::Console;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Compiling a long expression recurses deeply.
+const STACK_BYTES: usize = 32 << 20;
+
+fn main() -> ExitCode {
+    let Arguments { command, json, log } = Arguments::parse();
+    let is_server = matches!(command, Command::Coordinator(_) | Command::Worker(_));
+    start_logging(log.as_deref(), is_server);
+    let mut console = Console::new(json);
+    // Rows are worked on by blocking threads. These only carry messages, and one is enough for one job.
+    let mut runtime = if is_server {
+        tokio::runtime::Builder::new_multi_thread()
+    } else {
+        tokio::runtime::Builder::new_current_thread()
+    };
+    let outcome = runtime.enable_all().thread_stack_size(STACK_BYTES).build().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(commands::run(command, &mut console));
+        runtime.shutdown_background();
+        outcome
+    });
+    ExitCode::from(outcome.unwrap_or_else(|error| console.fail(&error)) as u8)
+}
+
+fn start_logging(filter: Option<&str>, is_server: bool) {
+    let filter = EnvFilter::new(filter.unwrap_or(if is_server { "error,rowpump=info" } else { "error,rowpump=warn" }));
+    let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stderr());
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(is_terminal)
+        .with_writer(std::io::stderr);
+    if is_server {
+        logs.init()
+    } else {
+        logs.without_time().init()
+    }
+    // A unit turns a panic into its job's error, which is where users should meet it.
+    let default_hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| match std::thread::current().name() {
+        Some("main") => default_hook(panic),
+        _ if is_server => tracing::error!("{panic}"),
+        _ => tracing::debug!("{panic}"),
+    }));
+}

@@ -1,0 +1,111 @@
+//! Where rows go. A [`Destination`] turns rows into bytes wherever the rows are; its [`Target`] stages
+//! those bytes out of sight and publishes them.
+
+use std::io::Write;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use rowpump_job::Result;
+
+use crate::Fault;
+
+pub trait Destination: Send + Sync {
+    /// Fails if rows with these columns can never be written here.
+    fn accepts(&self, _schema: &SchemaRef) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether every value ends up as text, so that a text source need not parse what it only copies.
+    fn writes_text(&self) -> bool {
+        false
+    }
+
+    /// The rows that cannot be written as they are.
+    fn refusals(&self, _rows: &RecordBatch) -> Result<Vec<Fault>> {
+        Ok(Vec::new())
+    }
+
+    /// Starts one piece. The encoder holds about `memory` bytes at most.
+    fn encoder(&self, schema: &SchemaRef, memory: usize, stage: Box<dyn Stage>) -> Result<Box<dyn Encoder>>;
+
+    /// Only a worker that may write the destination asks for this.
+    fn target(&self) -> Result<Box<dyn Target>>;
+}
+
+pub trait Encoder: Send {
+    fn write(&mut self, rows: &RecordBatch) -> Result<()>;
+
+    /// Finishes the stage too, and returns the size that it reports.
+    fn finish(self: Box<Self>) -> Result<u64>;
+}
+
+/// One piece being staged. A piece that is never finished is never published.
+pub trait Stage: Write + Send {
+    /// Returns the number of bytes staged.
+    fn finish(self: Box<Self>) -> Result<u64>;
+}
+
+/// What one attempt staged for one destination.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Piece {
+    pub name: String,
+    pub bytes: u64,
+    pub rows: u64,
+}
+
+/// Who can see staged pieces.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Every worker that may write the destination.
+    Shared,
+    /// Only the worker that staged them. Such pieces are served where they lie, and are not published.
+    Private,
+}
+
+/// The steps of a commit. `staging` is a name that no other job or destination has. Any call may be
+/// repeated, also late and while another worker makes the same call.
+pub trait Target: Send + Sync {
+    /// Makes room for pieces, and changes nothing that a reader sees.
+    fn open(&self, staging: &str) -> Result<Reach>;
+
+    fn stage(&self, staging: &str, piece: &str) -> Result<Box<dyn Stage>>;
+
+    /// Does all that can fail: checks the pieces, which are in source order, and makes them durable in
+    /// their final form. Returns what `publish` needs. No other call has the name `attempt`.
+    fn prepare(&self, staging: &str, attempt: &str, schema: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>>;
+
+    /// Shows what was prepared, by consuming it, so that a repeated call finds nothing to do. An error
+    /// of the kind `Data` means that it never can.
+    fn publish(&self, staging: &str, prepared: &[u8]) -> Result<()>;
+
+    /// Removes what is left, except for the `published` pieces of a target that serves them in place.
+    fn close(&self, staging: &str, published: &[Piece]) -> Result<()>;
+}
+
+/// Takes rows from one stream through all the steps of a commit, and returns how many there were.
+pub fn write_whole(
+    destination: &dyn Destination,
+    schema: &SchemaRef,
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+) -> Result<u64> {
+    const MEMORY: usize = 64 << 20;
+    destination.accepts(schema)?;
+    let (target, staging) = (destination.target()?, uuid::Uuid::now_v7().to_string());
+    target.open(&staging)?;
+    let mut pieces = Vec::new();
+    let commit = || {
+        let mut encoder = destination.encoder(schema, MEMORY, target.stage(&staging, "rows")?)?;
+        let mut rows = 0;
+        for batch in batches {
+            let batch = batch?;
+            rows += batch.num_rows() as u64;
+            encoder.write(&batch)?;
+        }
+        pieces.push(Piece { name: "rows".into(), bytes: encoder.finish()?, rows });
+        target.publish(&staging, &target.prepare(&staging, "whole", schema, &pieces)?)?;
+        Ok(rows)
+    };
+    let written: Result<u64> = commit();
+    let closed = target.close(&staging, if written.is_ok() { &pieces } else { &[] });
+    written.and_then(|rows| closed.map(|()| rows))
+}

@@ -1,0 +1,16 @@
+//! What a source or a destination must do for rowpump, and the rules by which values cross between
+//! text and types, which all of them share.
+//!
+//! Every call here may block: the engine makes them on threads of their own.
+
+mod destination;
+mod fault;
+mod registry;
+pub mod schema;
+mod source;
+pub mod values;
+
+pub use destination::{Destination, Encoder, Piece, Reach, Stage, Target, write_whole};
+pub use fault::{Fault, FaultCode, arrow_failure, excerpt};
+pub use registry::{Connector, Registry, Shelf};
+pub use source::{Chunk, Description, Extent, Origin, Position, Reader, Scan, Source, Split};

@@ -1,0 +1,50 @@
+//! The connectors that a worker has.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use rowpump_job::{self as job, Error, Result};
+
+use crate::{Destination, Piece, Source};
+
+/// A family of sources and destinations. Each method returns `None` for what is another's.
+pub trait Connector: Send + Sync {
+    fn source(&self, _source: &job::Source) -> Option<Box<dyn Source>> {
+        None
+    }
+
+    fn destination(&self, destination: &job::DestinationKind) -> Option<Box<dyn Destination>>;
+}
+
+/// The connector that keeps `flight:` outputs, and can hand their parts back.
+pub trait Shelf: Connector {
+    /// A part, as an Arrow IPC stream. Fails unless all of it is there.
+    fn fetch(&self, staging: &str, part: &Piece) -> Result<Box<dyn Read + Send>>;
+}
+
+#[derive(Clone)]
+pub struct Registry {
+    connectors: Vec<Arc<dyn Connector>>,
+    pub shelf: Arc<dyn Shelf>,
+}
+
+impl Registry {
+    pub fn new(shelf: Arc<dyn Shelf>) -> Self {
+        Self { connectors: vec![shelf.clone()], shelf }
+    }
+
+    pub fn with(mut self, connector: impl Connector + 'static) -> Self {
+        self.connectors.push(Arc::new(connector));
+        self
+    }
+
+    pub fn source(&self, source: &job::Source) -> Result<Box<dyn Source>> {
+        let found = self.connectors.iter().find_map(|connector| connector.source(source));
+        found.ok_or_else(|| Error::internal("no connector reads this source"))
+    }
+
+    pub fn destination(&self, destination: &job::DestinationKind) -> Result<Box<dyn Destination>> {
+        let found = self.connectors.iter().find_map(|connector| connector.destination(destination));
+        found.ok_or_else(|| Error::internal(format!("no connector writes {destination}")))
+    }
+}

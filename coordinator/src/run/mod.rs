@@ -1,0 +1,361 @@
+//! One job's way from submission to expiry. Its lasting state changes only by facts, so that whoever reads
+//! its log carries on from the same place.
+
+mod advance;
+mod outcome;
+mod splits;
+mod status;
+mod tasks;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rowpump_job::{DestinationKind, Error, ErrorKind, Job, Result};
+use rowpump_proto::fact::{self, Fact as Kind};
+use rowpump_proto::{Fact, JobSpec, JobStatus, KeptOutput, Nothing, Piece, State, failure};
+
+use self::outcome::Retry;
+use self::splits::{Splits, receipt};
+pub use self::tasks::{Attempt, Need, Task};
+use crate::store::{Log, Write};
+use crate::{Micros, Settings};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    /// Describing sources, opening destinations and reading splits.
+    #[default]
+    Pumping,
+    Preparing,
+    Publishing,
+    Closing,
+    Ended,
+    Expiring,
+    Gone,
+}
+
+#[derive(Default)]
+pub struct Run {
+    pub spec: JobSpec,
+    pub job: Job,
+    settings: Settings,
+    /// When it last joined the queue.
+    pub queued: Micros,
+    epoch: usize,
+    phase: Phase,
+    /// For each set, once it is described.
+    sets: Vec<Option<Splits>>,
+    /// The destinations that have staging, each with whether that is private to each worker.
+    opened: BTreeMap<usize, bool>,
+    decision: BTreeMap<u32, Vec<u8>>,
+    failed: Option<fact::Failed>,
+    cancel_asked: bool,
+    landed: BTreeSet<usize>,
+    kept: Vec<KeptOutput>,
+    ended: Option<JobStatus>,
+    next_fact: u64,
+    /// The facts that the job's final status has made needless.
+    superseded: Option<std::ops::Range<u64>>,
+
+    // The rest is not stored: a new leader finds it out again.
+    writes: Vec<Write>,
+    is_checked: bool,
+    /// After a resumption: the sets to compare with their sources, and the destinations to open again.
+    to_verify: BTreeSet<usize>,
+    to_reopen: BTreeSet<usize>,
+    openers: BTreeMap<usize, String>,
+    /// The commit tasks of this phase that are over, with their result unless they were given up.
+    done: BTreeMap<Task, Option<Vec<u8>>>,
+    unpublishable: Option<Error>,
+    restaged: BTreeSet<usize>,
+    pub running: BTreeMap<Task, Attempt>,
+    stopped: Vec<Attempt>,
+    retries: BTreeMap<Task, Retry>,
+    /// Since when a task has had no worker to run on.
+    stalled_since: Option<Micros>,
+    pub waiting: String,
+    first_reject: String,
+}
+
+impl Run {
+    pub fn submit(spec: JobSpec, settings: Settings) -> Result<Self> {
+        let mut run = Self::of(spec.parse()?, &spec, settings);
+        run.record(Kind::Submitted(spec));
+        Ok(run)
+    }
+
+    /// `None` if the log does not begin with a submission.
+    pub fn replay(log: Log, settings: Settings) -> Option<Self> {
+        let Some((_, Fact { fact: Some(Kind::Submitted(spec)) })) = log.first() else { return None };
+        let parsed = spec.parse();
+        let mut run = Self::of(parsed.clone().unwrap_or_default(), spec, settings);
+        for (number, fact) in log {
+            run.next_fact = number + 1;
+            // The outputs of a job whose text is no longer valid must still be served.
+            let applies =
+                |fact: &Kind| parsed.is_ok() || matches!(fact, Kind::Ended(_) | Kind::Moved(_) | Kind::Expired(_));
+            fact.fact.filter(applies).into_iter().for_each(|fact| run.apply(fact));
+        }
+        if let (Err(error), Phase::Pumping) = (parsed, run.phase) {
+            run.fail(error, None);
+        }
+        Some(run)
+    }
+
+    fn of(job: Job, spec: &JobSpec, settings: Settings) -> Self {
+        let sets = job.sets.iter().map(|_| None).collect();
+        Self { spec: spec.clone(), queued: spec.submitted_micros, job, sets, settings, ..Self::default() }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended.is_some()
+    }
+
+    pub fn has_expired(&self) -> bool {
+        matches!(self.phase, Phase::Expiring | Phase::Gone)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.phase == Phase::Gone
+    }
+
+    /// Whether it has nothing left to do but to clear up, and so need not wait for its turn.
+    pub fn is_winding_down(&self) -> bool {
+        self.has_ended() || (self.failed.is_some() && self.phase == Phase::Closing)
+    }
+
+    pub fn take_writes(&mut self) -> Vec<Write> {
+        std::mem::take(&mut self.writes)
+    }
+
+    /// The attempts whose results are no longer wanted.
+    pub fn take_stopped(&mut self) -> Vec<Attempt> {
+        std::mem::take(&mut self.stopped)
+    }
+
+    /// Drops the facts that nothing needs any more. It is kept apart from ending so as not to delay that.
+    pub fn compact(&mut self) {
+        self.writes.extend(self.superseded.take().map(|facts| Write::Forget { job: self.spec.id.clone(), facts }));
+    }
+
+    /// A decision is always carried out. Cancelling a job that could be resumed frees its staging.
+    pub fn cancel(&mut self) {
+        match self.phase {
+            Phase::Pumping | Phase::Preparing if self.failed.is_none() => self.fail(Error::cancelled(), None),
+            Phase::Publishing | Phase::Closing if self.failed.is_none() && !self.cancel_asked => {
+                self.record(Kind::CancelAsked(Nothing {}))
+            }
+            Phase::Ended if self.keeps_staging() => self.fail(Error::cancelled(), None),
+            _ => {}
+        }
+    }
+
+    pub fn resume(&mut self, now: Micros) -> Result<()> {
+        match &self.ended {
+            // The request may be a repeat.
+            None => {}
+            Some(status) if status.resumable => self.record(Kind::ResumedMicros(now)),
+            Some(status) if status.state() == State::Failed => {
+                return Err(Error::environment(
+                    "the job failed because of its rows or its own text, and would fail again; submit it anew",
+                ));
+            }
+            Some(_) => return Err(Error::environment("only a job that has failed can be resumed")),
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, error: Error, partial: Option<fact::Accepted>) {
+        let has_work_to_keep = self.epoch_sets().any(|(_, splits)| splits.accepted().next().is_some())
+            || self.job.errors.is_some_and(|errors| !self.pieces(errors).is_empty());
+        let keeps_staging = self.could_resume_after(error.kind) && has_work_to_keep;
+        self.record(Kind::Failed(fact::Failed {
+            failure: Some(error.into()),
+            partial,
+            keeps_staging,
+            abandons_commit: false,
+        }));
+    }
+
+    fn could_resume_after(&self, kind: ErrorKind) -> bool {
+        self.settings.can_resume && matches!(kind, ErrorKind::Passing | ErrorKind::Environment)
+    }
+
+    fn keeps_staging(&self) -> bool {
+        self.failed.as_ref().is_some_and(|failed| failed.keeps_staging)
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.failed.iter().flat_map(|failed| &failed.failure).any(|failure| failure.kind() == failure::Kind::Cancelled)
+    }
+
+    fn record(&mut self, fact: Kind) {
+        self.writes.push(Write::Append {
+            job: self.spec.id.clone(),
+            number: self.next_fact,
+            fact: Box::new(Fact { fact: Some(fact.clone()) }),
+        });
+        self.next_fact += 1;
+        self.apply(fact);
+    }
+
+    fn apply(&mut self, fact: Kind) {
+        match fact {
+            Kind::Submitted(_) => {}
+            Kind::Described(fact::Described { set, description }) => {
+                let wanted = self.job.sets[set as usize].source.rows.clone();
+                (self.sets[set as usize], self.is_checked) =
+                    (Some(Splits::new(description.unwrap_or_default(), wanted)), true);
+            }
+            Kind::Widened(fact::Described { set, description }) => {
+                self.stop(|task| matches!(task, Task::Read { set: reading, .. } if *reading == set as usize));
+                self.with_splits(set, |splits| splits.widen(description.unwrap_or_default()));
+            }
+            Kind::Opened(fact::Opened { destination, is_private }) => {
+                self.opened.insert(destination as usize, is_private);
+            }
+            Kind::Accepted(accepted) => self.with_splits(accepted.set, |splits| splits.accept(accepted)),
+            Kind::Voided(fact::Voided { set, split }) => {
+                self.with_splits(set, |splits| splits.void(split as usize));
+                if self.phase == Phase::Preparing {
+                    self.enter(Phase::Pumping);
+                }
+            }
+            Kind::Decided(decided) => {
+                self.decision = decided.prepared;
+                self.enter(Phase::Publishing);
+            }
+            Kind::Published(_) => self.publish(),
+            Kind::Closed(_) => {
+                self.opened.retain(|destination, _| !self.decision.contains_key(&(*destination as u32)));
+                self.epoch += 1;
+                self.enter(Phase::Pumping);
+            }
+            Kind::Failed(failed) => {
+                (self.failed, self.ended) = (Some(failed), None);
+                self.enter(if self.committing().is_empty() { Phase::Closing } else { Phase::Preparing });
+            }
+            Kind::CancelAsked(_) => self.cancel_asked = true,
+            Kind::Ended(mut status) => {
+                if !self.keeps_staging() {
+                    self.opened.clear();
+                }
+                if !status.resumable {
+                    self.superseded = Some(1..self.next_fact - 1).filter(|facts| !facts.is_empty());
+                    self.sets.iter_mut().for_each(|splits| *splits = None);
+                }
+                (self.kept, self.ended) = (std::mem::take(&mut status.kept), Some(status));
+                self.enter(Phase::Ended);
+            }
+            Kind::ResumedMicros(now) => self.start_again(now),
+            Kind::Moved(fact::Moved { from_name, part }) => {
+                let part = part.unwrap_or_default();
+                let outputs = self.kept.iter_mut().filter(|kept| kept.destination == part.destination);
+                outputs
+                    .flat_map(|kept| &mut kept.parts)
+                    .filter(|old| old.name == from_name)
+                    .for_each(|old| old.clone_from(&part));
+            }
+            Kind::Expired(_) => self.enter(Phase::Expiring),
+        }
+    }
+
+    fn publish(&mut self) {
+        for destination in self.decision.keys().map(|&destination| destination as usize).collect::<Vec<_>>() {
+            self.landed.insert(destination);
+            if let DestinationKind::Flight(name) = &self.job.destinations[destination].kind {
+                let is_private = self.opened.get(&destination) == Some(&true);
+                let kept = KeptOutput {
+                    name: name.clone(),
+                    destination: destination as u32,
+                    schema: self.schema(destination),
+                    is_private,
+                    parts: self.pieces(destination),
+                };
+                self.kept.retain(|earlier| earlier.destination != kept.destination);
+                self.kept.push(kept);
+            }
+        }
+        self.enter(Phase::Closing);
+    }
+
+    fn start_again(&mut self, now: Micros) {
+        (self.failed, self.ended, self.queued) = (None, None, now);
+        // Only exception files were published by the failure, and they will be again.
+        let again = self.epoch_destinations();
+        self.landed.retain(|destination| !again.contains(destination));
+        self.kept.retain(|kept| !again.contains(&(kept.destination as usize)));
+        self.sets.iter_mut().flatten().for_each(Splits::forget_unrecorded);
+        self.to_verify = self.epoch_sets().map(|(set, _)| set).collect();
+        (self.to_reopen, self.restaged) = (again, BTreeSet::new());
+        self.enter(Phase::Pumping);
+    }
+
+    /// An attempt to open a destination is left to finish, or its staging could appear after the clearing up.
+    fn enter(&mut self, phase: Phase) {
+        self.stop(|task| !task.opens());
+        self.done.clear();
+        self.retries.clear();
+        (self.phase, self.stalled_since) = (phase, None);
+    }
+
+    fn stop(&mut self, is_unwanted: impl Fn(&Task) -> bool) {
+        self.stopped.extend(self.running.extract_if(.., |task, _| is_unwanted(task)).map(|(_, attempt)| attempt));
+    }
+
+    fn with_splits(&mut self, set: u32, change: impl FnOnce(&mut Splits)) {
+        self.sets.get_mut(set as usize).into_iter().flatten().next().map(change);
+    }
+
+    fn sets_of_epoch(&self) -> &[usize] {
+        self.job.epochs.get(self.epoch).map_or(&[], Vec::as_slice)
+    }
+
+    /// Those that have been described.
+    fn epoch_sets(&self) -> impl Iterator<Item = (usize, &Splits)> {
+        self.sets_of_epoch().iter().filter_map(|&set| Some((set, self.sets[set].as_ref()?)))
+    }
+
+    fn is_last_epoch(&self) -> bool {
+        self.epoch + 1 >= self.job.epochs.len()
+    }
+
+    /// The job's own exception file is among those of every epoch, since it takes rejects from all of them.
+    fn epoch_destinations(&self) -> BTreeSet<usize> {
+        let of_sets = self.sets_of_epoch().iter().flat_map(|&set| self.job.destinations_of(&self.job.sets[set]));
+        of_sets.chain(self.job.errors.filter(|errors| self.opened.contains_key(errors))).collect()
+    }
+
+    /// The destinations that the next decision publishes. After a failure, those are the exception files
+    /// that have rejects.
+    fn committing(&self) -> BTreeSet<usize> {
+        let mut destinations = self.epoch_destinations();
+        destinations.retain(|&destination| match &self.failed {
+            Some(failed) => {
+                let is_exception_file =
+                    self.job.sets.iter().any(|set| self.job.exception_file(set) == Some(destination));
+                is_exception_file && !failed.abandons_commit && !self.pieces(destination).is_empty()
+            }
+            None => self.job.errors != Some(destination) || self.is_last_epoch(),
+        });
+        destinations
+    }
+
+    /// In source order. Of a cancelled job, only those of the epochs that have landed.
+    fn pieces(&self, destination: usize) -> Vec<Piece> {
+        let sets = self.job.epochs.iter().take(self.epoch + usize::from(!self.is_cancelled())).flatten();
+        let accepted = sets.flat_map(|&set| &self.sets[set]).flat_map(Splits::accepted);
+        let receipts = accepted.chain(self.failed.iter().flat_map(|failed| &failed.partial)).map(receipt);
+        let mut pieces: Vec<Piece> = receipts
+            .flat_map(|receipt| &receipt.pieces)
+            .filter(|piece| piece.destination as usize == destination)
+            .cloned()
+            .collect();
+        pieces.sort_by(|left, right| left.name.cmp(&right.name));
+        pieces
+    }
+
+    fn schema(&self, destination: usize) -> Vec<u8> {
+        let mut known =
+            self.sets.iter().flatten().filter_map(|splits| splits.description.schemas.get(&(destination as u32)));
+        known.next().cloned().unwrap_or_default()
+    }
+}

@@ -1,0 +1,204 @@
+//! What follows from an attempt's end: a fact, another try, or the job's failure.
+
+use std::collections::BTreeSet;
+
+use rowpump_job::{Error, ErrorKind, Result};
+use rowpump_proto::commit::Step;
+use rowpump_proto::fact::{self, Fact as Kind};
+use rowpump_proto::{Receipt, failure};
+
+use super::splits::receipt as receipt_of;
+use super::{Attempt, Phase, Run, Task};
+use crate::{Micros, SECOND};
+
+/// With the waits between them, these outlast about a minute of trouble.
+const MOST_TRIES: u32 = 16;
+/// For clearing up, and for the rejects of a job that has failed anyway.
+const MOST_TRIES_WHEN_OPTIONAL: u32 = 5;
+const MOST_WORKERS_LOST: usize = 3;
+const FIRST_WAIT: Micros = SECOND / 20;
+const LONGEST_WAIT: Micros = 5 * SECOND;
+/// How long a job waits for a worker that it may never get.
+const PATIENCE: Micros = 10 * SECOND;
+
+#[derive(Default)]
+pub struct Retry {
+    pub tries: u32,
+    pub not_before: Micros,
+    /// Where it failed last, and why.
+    pub worker: String,
+    pub cause: String,
+    /// The incarnations that were lost while they ran it.
+    pub lost: BTreeSet<String>,
+}
+
+impl Run {
+    /// An `Err` means that the worker, or the link to it, was lost.
+    pub fn finish(&mut self, task: Task, outcome: Result<Receipt>, now: Micros) -> Option<Attempt> {
+        let attempt = self.running.remove(&task)?;
+        match outcome {
+            Err(error) => {
+                if attempt.has_begun {
+                    self.retries.entry(task.clone()).or_default().lost.insert(attempt.worker.incarnation.clone());
+                }
+                self.stumble(task, &attempt, error.within(format!("worker `{}`", attempt.worker.name)), now);
+            }
+            Ok(Receipt { failure: Some(failure), .. }) if !(task.reads() && failure.kind() == failure::Kind::Data) => {
+                let mut error = Error::from(failure);
+                if error.kind == ErrorKind::Environment && self.settings.can_resume {
+                    error.message += &format!(" (on worker `{}`)", attempt.worker.name);
+                }
+                self.stumble(task, &attempt, error, now);
+            }
+            Ok(receipt) => {
+                self.retries.remove(&task);
+                self.hear(task, &attempt, receipt);
+            }
+        }
+        Some(attempt)
+    }
+
+    fn hear(&mut self, task: Task, attempt: &Attempt, mut receipt: Receipt) {
+        for piece in &mut receipt.pieces {
+            let holder = attempt.receivers.get(&(piece.destination as usize)).unwrap_or(&attempt.worker);
+            (piece.worker, piece.incarnation) = (holder.name.clone(), holder.incarnation.clone());
+        }
+        match task {
+            Task::Check => self.is_checked = true,
+            Task::Describe { set } => match self.sets[set].as_ref().map(|known| &known.description.version) {
+                None => {
+                    self.record(Kind::Described(fact::Described { set: set as u32, description: receipt.description }))
+                }
+                Some(version) if receipt.description.is_some_and(|found| found.version == *version) => {
+                    self.to_verify.remove(&set);
+                }
+                Some(_) => {
+                    let name = &self.job.sets[set].name;
+                    self.fail(Error::environment(format!("the source of set `{name}` has changed since the job began, so it cannot be resumed; submit it anew")), None);
+                }
+            },
+            Task::Widen { set } => {
+                self.record(Kind::Widened(fact::Described { set: set as u32, description: receipt.description }))
+            }
+            Task::Read { set, split, purpose } => {
+                let result = fact::Accepted {
+                    set: set as u32,
+                    split: split as u32,
+                    worker: attempt.worker.name.clone(),
+                    start: attempt.start,
+                    receipt: Some(receipt),
+                };
+                for mut accepted in
+                    self.sets[set].as_mut().map(|splits| splits.hear(purpose, result)).unwrap_or_default()
+                {
+                    let example = accepted.receipt.as_mut().map(|receipt| std::mem::take(&mut receipt.first_reject));
+                    if self.first_reject.is_empty() {
+                        self.first_reject = example.unwrap_or_default();
+                    }
+                    self.record(Kind::Accepted(accepted));
+                }
+            }
+            Task::Commit { destination, step: Step::Open, .. } => {
+                self.to_reopen.remove(&destination);
+                self.openers.insert(destination, attempt.worker.name.clone());
+                self.record(Kind::Opened(fact::Opened {
+                    destination: destination as u32,
+                    is_private: receipt.is_private,
+                }));
+            }
+            Task::Commit { .. } => {
+                self.done.insert(task, Some(receipt.prepared));
+            }
+            Task::Move { part, .. } => {
+                self.record(Kind::Moved(fact::Moved { from_name: part, part: receipt.pieces.pop() }))
+            }
+        }
+    }
+
+    fn stumble(&mut self, task: Task, attempt: &Attempt, error: Error, now: Micros) {
+        let label = self.label(&task);
+        let retry = self.retries.entry(task.clone()).or_default();
+        retry.not_before = now + (FIRST_WAIT << retry.tries.min(16)).min(LONGEST_WAIT);
+        (retry.tries, retry.worker, retry.cause) =
+            (retry.tries + 1, attempt.worker.name.clone(), error.message.clone());
+        let (tries, lost, may_pass) = (retry.tries, retry.lost.len(), error.kind == ErrorKind::Passing);
+        tracing::info!(job = self.spec.id, tries, "{label}: {error}");
+        match task {
+            // What has been decided is tried until it is done, unless it never can be.
+            Task::Commit { step: Step::Publish, .. } | Task::Move { .. } if error.kind != ErrorKind::Data => {}
+            Task::Commit { step: Step::Publish, .. } => {
+                self.unpublishable = Some(error);
+                self.done.insert(task, None);
+            }
+            _ if self.is_optional(&task) => {
+                if !may_pass || tries >= MOST_TRIES_WHEN_OPTIONAL {
+                    self.done.insert(task, None);
+                }
+            }
+            Task::Commit { destination, step: Step::Prepare, .. }
+                if error.kind == ErrorKind::Data && self.restaged.insert(destination) =>
+            {
+                self.void(|piece| piece.destination as usize == destination);
+            }
+            _ if lost >= MOST_WORKERS_LOST => {
+                let message = format!(
+                    "{label}: {lost} workers were lost while doing this, so it is not given to another (the last: {error})"
+                );
+                self.fail(Error::environment(message), None);
+            }
+            _ if may_pass && tries < MOST_TRIES => {}
+            _ if may_pass => self.fail(error.within(format!("{label}: gave up after {tries} tries")), None),
+            _ => self.fail(error, None),
+        }
+    }
+
+    fn is_optional(&self, task: &Task) -> bool {
+        self.failed.is_some() || matches!(task, Task::Commit { step: Step::Close, .. } | Task::Move { .. })
+    }
+
+    /// No worker can run the task. Workers come and go, so the job waits, unless there is reason to think
+    /// that the right one will never come.
+    pub fn stall(&mut self, task: Task, reason: String, has_workers: bool, now: Micros) {
+        let is_overdue = now - *self.stalled_since.get_or_insert(now) >= PATIENCE;
+        self.waiting = format!("{}: {reason}", self.label(&task));
+        match task {
+            Task::Commit { step: Step::Publish, .. } | Task::Move { .. } => {}
+            _ if self.phase == Phase::Expiring && !has_workers => {}
+            Task::Commit { destination, .. }
+                if self.is_optional(&task) && (is_overdue || !self.opened.contains_key(&destination)) =>
+            {
+                self.done.insert(task, None);
+            }
+            Task::Commit { step: Step::Open, .. } | Task::Commit { holder: Some(_), .. }
+                if is_overdue && has_workers =>
+            {
+                self.fail(Error::environment(self.waiting.clone()), None);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn clear_stall(&mut self) {
+        self.stalled_since = None;
+        self.waiting.clear();
+    }
+
+    /// Why a decision has not been carried out after several tries.
+    pub fn stuck_publishing(&self) -> Option<&str> {
+        let stuck = self
+            .retries
+            .values()
+            .find(|retry| retry.tries >= MOST_TRIES_WHEN_OPTIONAL && self.phase == Phase::Publishing);
+        stuck.map(|retry| retry.cause.as_str())
+    }
+
+    /// Voids the epoch's receipts that have such a piece, so that their splits are read again.
+    pub(super) fn void(&mut self, is_lost: impl Fn(&rowpump_proto::Piece) -> bool) {
+        let accepted = self.epoch_sets().flat_map(|(_, splits)| splits.accepted());
+        let lost = accepted.filter(|accepted| receipt_of(accepted).pieces.iter().any(&is_lost));
+        for voided in lost.map(|accepted| fact::Voided { set: accepted.set, split: accepted.split }).collect::<Vec<_>>()
+        {
+            self.record(Kind::Voided(voided));
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! From an expression's text to something that runs.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use datafusion::common::{DFSchema, DataFusionError, SchemaError};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::ast::ExprWithAlias;
+use rowpump_connector::schema;
+use rowpump_job::{self as job, Component, Disposition, Params, Problem};
+
+use super::exact_cast::{CastFault, Loss};
+use super::parse::{Parsed, parse, resolve_columns};
+use super::{Condition, Expression, rewrite};
+
+/// Up to this many numeric parameters in one expression, every mix of text and number is tried.
+const MOST_PARAMS_MIXED: u32 = 6;
+
+static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
+    let mut config = SessionConfig::new();
+    let options = config.options_mut();
+    options.sql_parser.enable_ident_normalization = false;
+    options.sql_parser.map_string_types_to_utf8view = false;
+    // So that `price * 1.1` is exact.
+    options.sql_parser.parse_float_as_decimal = true;
+    options.execution.time_zone = Some("UTC".into());
+    SessionStateBuilder::new().with_config(config).with_default_features().build()
+});
+
+pub struct Compiler<'a> {
+    params: &'a Params,
+    now_micros: i64,
+}
+
+impl<'a> Compiler<'a> {
+    pub fn new(params: &'a Params, now_micros: i64) -> Self {
+        Self { params, now_micros }
+    }
+
+    /// All that can be checked without knowing the columns.
+    pub fn check_syntax(&self, written: &job::Expression) -> Result<(), Problem> {
+        parse(written, self.params, 0).map(drop)
+    }
+
+    pub fn condition(
+        &self,
+        written: &job::Expression,
+        input: &Schema,
+        component: &Component,
+    ) -> Result<Condition, Problem> {
+        let mut expression = self.compile(written, input, component)?;
+        if !matches!(expression.field.data_type(), DataType::Boolean | DataType::Null) {
+            return Err(written.at.problem(format!(
+                "`{}` gives {}, and a condition must be true or false",
+                written.sql,
+                schema::type_name(&expression.field)
+            )));
+        }
+        expression.field.set_data_type(DataType::Boolean);
+        Ok(Condition(expression))
+    }
+
+    pub fn value(
+        &self,
+        written: &job::Expression,
+        input: &Schema,
+        component: &Component,
+    ) -> Result<Expression, Problem> {
+        let mut expression = self.compile(written, input, component)?;
+        match expression.field.data_type() {
+            DataType::Null => expression.field = schema::inferred_field("", None, ""),
+            DataType::Utf8View => expression.field.set_data_type(DataType::Utf8),
+            _ => {}
+        }
+        Ok(expression)
+    }
+
+    /// A parameter is text, except where text does not fit and a number does.
+    fn compile(&self, written: &job::Expression, input: &Schema, component: &Component) -> Result<Expression, Problem> {
+        let parsed = parse(written, self.params, 0)?;
+        let mut mixes: Vec<u32> = if parsed.numeric_params <= MOST_PARAMS_MIXED {
+            (1..1 << parsed.numeric_params).collect()
+        } else {
+            vec![u32::MAX]
+        };
+        mixes.sort_by_key(|mix| mix.count_ones());
+        let as_text = self.compile_parsed(parsed, written, input, component);
+        mixes.into_iter().fold(as_text, |found, mix| {
+            found.or_else(|_| self.compile_parsed(parse(written, self.params, mix)?, written, input, component))
+        })
+    }
+
+    fn compile_parsed(
+        &self,
+        mut parsed: Parsed,
+        written: &job::Expression,
+        input: &Schema,
+        component: &Component,
+    ) -> Result<Expression, Problem> {
+        let names = schema::names(input);
+        let unknown = resolve_columns(&mut parsed.tree, &names, written);
+        let mut used = Vec::new();
+        let build = || {
+            let tree = ExprWithAlias { expr: parsed.tree, alias: None };
+            let logical = SESSION.create_logical_expr_from_sql_expr(tree, &DFSchema::try_from(input.clone())?)?;
+            let referred = logical.column_refs();
+            used = (0..names.len())
+                .filter(|&position| referred.iter().any(|column| column.name == names[position]))
+                .collect();
+            let inputs = Arc::new(DFSchema::try_from(input.project(&used)?)?);
+            let (strict, field) = self.physical(logical.clone(), &inputs, Loss::Refuse)?;
+            let shortening = (component.on_truncation == Disposition::Ignore)
+                .then(|| self.physical(logical, &inputs, Loss::Shorten))
+                .transpose()?;
+            let names = used.iter().map(|&position| names[position].to_owned()).collect();
+            Ok(Expression {
+                sql: written.sql.trim().into(),
+                columns: used.clone(),
+                names,
+                strict,
+                shortening: shortening.map(|(physical, _)| physical),
+                field,
+            })
+        };
+        let built: Result<Expression, DataFusionError> = build();
+        built.map_err(|error| match (error.find_root(), unknown.into_iter().next()) {
+            (DataFusionError::SchemaError(cause, _), Some(problem))
+                if matches!(**cause, SchemaError::FieldNotFound { .. }) =>
+            {
+                problem
+            }
+            (root, _) => written.at.problem(format!(
+                "`{}` cannot be worked out: {}{}",
+                written.sql,
+                plain_cause(root),
+                inferred_types(input, &used)
+            )),
+        })
+    }
+
+    fn physical(
+        &self,
+        logical: Expr,
+        inputs: &Arc<DFSchema>,
+        loss: Loss,
+    ) -> Result<(Arc<dyn PhysicalExpr>, Field), DataFusionError> {
+        let context = SimplifyContext::builder()
+            .with_schema(inputs.clone())
+            .with_config_options(SESSION.config_options().clone())
+            .with_query_execution_start_time(chrono::DateTime::from_timestamp_micros(self.now_micros))
+            .build();
+        let simplifier = ExprSimplifier::new(context);
+        let coerced = simplifier.coerce(rewrite::before_coercion(logical, inputs, loss)?, inputs)?;
+        let mut exact = rewrite::after_coercion(coerced, inputs, loss)?;
+        // DataFusion's functions give nanoseconds, which many readers of Parquet refuse.
+        let is_fine = |data_type: &DataType| matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _));
+        if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = exact.get_type(inputs.as_ref())?
+            && !inputs.fields().iter().any(|field| is_fine(field.data_type()))
+            && zone.as_deref().is_none_or(|zone| matches!(zone, "UTC" | "+00:00"))
+        {
+            exact = super::exact_cast::cast(
+                exact,
+                if zone.is_some() { job::Type::TimestampTz } else { job::Type::Timestamp },
+                loss,
+            )?;
+        }
+        let (_, field) = exact.to_field(inputs.as_ref())?;
+        let physical = SESSION.create_physical_expr(simplifier.simplify(exact)?, inputs)?;
+        Ok((physical, Field::clone(&field).with_nullable(true)))
+    }
+}
+
+fn plain_cause(error: &DataFusionError) -> String {
+    match error {
+        DataFusionError::External(cause) if let Some(CastFault(_, message)) = cause.downcast_ref() => message.clone(),
+        DataFusionError::NotImplemented(cause)
+            if cause.contains("AggregateFunction") || cause.contains("WindowFunction") =>
+        {
+            "a step sees one row at a time, so it cannot use an aggregate or a window".into()
+        }
+        other => {
+            let message = other.message();
+            let before_advice = message
+                .split("\tCandidate functions")
+                .next()
+                .unwrap_or_default()
+                .split("\nThis issue was likely")
+                .next();
+            before_advice.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
+        }
+    }
+}
+
+/// A type that the author never wrote is the likeliest surprise.
+fn inferred_types(input: &Schema, used: &[usize]) -> String {
+    let notes = used.iter().map(|&position| input.field(position)).filter_map(|field| {
+        let because = Some(schema::inference(field)?)
+            .filter(|reason| !reason.is_empty())
+            .map(|reason| format!(", because {reason}"));
+        Some(format!("`{}` was inferred as {}{}", field.name(), schema::type_name(field), because.unwrap_or_default()))
+    });
+    match notes.collect::<Vec<_>>().join("; ") {
+        notes if notes.is_empty() => notes,
+        notes => format!(" ({notes}; to choose a type, declare it under the source's `columns`)"),
+    }
+}

@@ -1,0 +1,135 @@
+//! From an expression's text to its syntax tree. Parameters go in as tokens, so that a value can never
+//! be read as SQL.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions_mut};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use rowpump_job::{self as job, Params, Place, Problem, find_column};
+
+/// Planning recurses over the tree, and a chain of operators is as deep as it is long.
+const MOST_OPERATORS: usize = 2000;
+
+pub struct Parsed {
+    pub tree: Expr,
+    /// How many times it uses a parameter whose value could be a number.
+    pub numeric_params: u32,
+}
+
+/// The `n`th parameter that could be a number is one if bit `n` of `as_numbers` is set. All others are text.
+pub fn parse(written: &job::Expression, params: &Params, as_numbers: u32) -> Result<Parsed, Problem> {
+    let invalid = |cause: String| {
+        written.at.problem(format!("`{}` is not a valid expression: {cause}{}", written.sql, text_hint(written)))
+    };
+    let tokens = Tokenizer::new(&GenericDialect, &written.sql)
+        .tokenize_with_location()
+        .map_err(|error| invalid(error.message))?;
+    if let Some(literal) = is_text_without_quotes(written) {
+        return Err(written
+            .at
+            .problem(format!("SQL reads {literal} as a number; for the text, write \"'{literal}'\"")));
+    }
+    let (tokens, numeric_params) = fill(tokens, params, as_numbers).map_err(|message| written.at.problem(message))?;
+    let is_operator = |token: &&TokenWithSpan| {
+        !matches!(token.token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
+    };
+    if tokens.iter().filter(is_operator).count() > MOST_OPERATORS {
+        return Err(written.at.problem(format!("an expression may have at most {MOST_OPERATORS} names and operators")));
+    }
+    let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
+    let tree = parser.parse_expr().map_err(|error| match error {
+        ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => {
+            invalid(cause.split(" at Line").next().unwrap_or_default().replace("EOF", "its end"))
+        }
+        ParserError::RecursionLimitExceeded => invalid("it is nested too deeply".into()),
+    })?;
+    match parser.peek_token().token {
+        Token::EOF => Ok(Parsed { tree, numeric_params }),
+        extra => Err(invalid(format!("`{extra}` is left over"))),
+    }
+}
+
+fn fill(tokens: Vec<TokenWithSpan>, params: &Params, as_numbers: u32) -> Result<(Vec<TokenWithSpan>, u32), String> {
+    let (mut filled, mut numeric) = (Vec::new(), 0);
+    let mut tokens = tokens.into_iter().peekable();
+    while let Some(TokenWithSpan { token, span }) = tokens.next() {
+        let token = match token {
+            Token::SingleQuotedString(text) => Token::SingleQuotedString(params.fill(&text)?),
+            Token::Placeholder(dollar)
+                if dollar == "$" && tokens.next_if(|next| next.token == Token::LBrace).is_some() =>
+            {
+                let name: String = tokens
+                    .by_ref()
+                    .map(|next| next.token)
+                    .take_while(|next| *next != Token::RBrace)
+                    .map(|next| next.to_string())
+                    .collect();
+                let value = params.get(&name)?.to_owned();
+                let is_numeric = value.parse::<f64>().is_ok()
+                    && value.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte));
+                numeric += u32::from(is_numeric);
+                if is_numeric && as_numbers.unbounded_shr(numeric - 1) & 1 == 1 {
+                    Token::Number(value, false)
+                } else {
+                    Token::SingleQuotedString(value)
+                }
+            }
+            other => other,
+        };
+        filled.push(TokenWithSpan { token, span });
+    }
+    Ok((filled, numeric))
+}
+
+/// `007` and `2027-01-02` are valid SQL, for 7 and 2024, but nobody means them so.
+fn is_text_without_quotes(written: &job::Expression) -> Option<&str> {
+    let sql = written.sql.trim();
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    let parts: Vec<&str> = sql.split('-').collect();
+    let looks_like_text = parts.len() >= 3 || parts.iter().any(|part| part.len() > 1 && part.starts_with('0'));
+    (parts.iter().all(|part| is_digits(part)) && looks_like_text).then_some(sql)
+}
+
+/// For `country: 'US'`, from which YAML takes the quotes before SQL sees them.
+pub fn text_hint(written: &job::Expression) -> String {
+    let is_plain_words = !written.sql.contains(['\'', '"', '(', '=', '<', '>', '*', '+', '|']);
+    match written.quoted && is_plain_words {
+        true => format!(" (YAML removed the quotes around it; for the text, write \"'{}'\")", written.sql),
+        false => String::new(),
+    }
+}
+
+/// Spells each column as the input does. Returns the names that are no column, which may yet be a
+/// lambda's arguments.
+pub fn resolve_columns(tree: &mut Expr, columns: &[&str], written: &job::Expression) -> Vec<Problem> {
+    let mut unknown = Vec::new();
+    let ControlFlow::<std::convert::Infallible>::Continue(()) = visit_expressions_mut(tree, |node| {
+        let name = match node {
+            Expr::Identifier(name) => name,
+            Expr::CompoundIdentifier(path) if !path.is_empty() => &mut path[0],
+            _ => return ControlFlow::Continue(()),
+        };
+        match find_column(&name.value, columns) {
+            Ok(position) => *name = Ident::with_quote('"', columns[position]),
+            Err(message) => {
+                let hint = if name.quote_style == Some('"') {
+                    " (in SQL, text goes in single quotes)".into()
+                } else {
+                    text_hint(written)
+                };
+                unknown.push(place_of(name, written).problem(message + &hint));
+            }
+        }
+        ControlFlow::Continue(())
+    });
+    unknown
+}
+
+/// Past the first line of a value, YAML's folding makes columns unknowable.
+fn place_of(name: &Ident, written: &job::Expression) -> Place {
+    let start = name.span.start;
+    let offset = if start.line == 1 { start.column as u32 - 1 + u32::from(written.quoted) } else { 0 };
+    Place { column: written.at.column + offset, ..written.at }
+}

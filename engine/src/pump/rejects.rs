@@ -1,0 +1,130 @@
+//! The forms that a bad row takes: on an error output, in the exception file, and in a message.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use rowpump_connector::values::RowRenderer;
+use rowpump_connector::{Fault, Origin, Reader, schema};
+use rowpump_job::{Component, Result, Type};
+
+use super::Flow;
+
+const FAULT_COLUMNS: [(&str, Type); 3] =
+    [("error_code", Type::Integer), ("error_column", Type::Text), ("error_message", Type::Text)];
+
+fn fields<const N: usize>(columns: [(&str, Type); N]) -> [FieldRef; N] {
+    columns.map(|(name, kind)| schema::field(name, kind).into())
+}
+
+fn schema_of(parts: &[&[FieldRef]]) -> SchemaRef {
+    Arc::new(Schema::new(parts.concat()))
+}
+
+pub fn source_schema() -> SchemaRef {
+    schema_of(&[&fields([("file", Type::Text), ("line", Type::BigInt), ("raw", Type::Text)]), &fields(FAULT_COLUMNS)])
+}
+
+/// A row that has been an error before keeps those columns, under other names.
+pub fn step_schema(input: &Schema) -> SchemaRef {
+    let kept = input.fields().iter().map(|field| {
+        let is_fault_column =
+            FAULT_COLUMNS.iter().any(|(name, _)| field.name().trim_start_matches("previous_") == *name);
+        if is_fault_column {
+            Field::clone(field).with_name(format!("previous_{}", field.name())).into()
+        } else {
+            field.clone()
+        }
+    });
+    schema_of(&[&kept.collect::<Vec<_>>(), &fields(FAULT_COLUMNS)])
+}
+
+pub fn exception_schema() -> SchemaRef {
+    schema_of(&[
+        &fields([("set", Type::Text), ("step", Type::Text)]),
+        &fields(FAULT_COLUMNS),
+        &fields([("location", Type::Text), ("row", Type::Text)]),
+    ])
+}
+
+fn fault_columns<'a>(faults: impl Iterator<Item = &'a Fault> + Clone) -> [ArrayRef; 3] {
+    [
+        Arc::new(Int32Array::from_iter_values(faults.clone().map(|fault| fault.code as i32))),
+        Arc::new(faults.clone().map(|fault| fault.column.as_deref()).collect::<StringArray>()),
+        texts(faults.map(|fault| &fault.message)),
+    ]
+}
+
+fn texts(values: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
+    Arc::new(StringArray::from_iter_values(values))
+}
+
+pub struct Exception {
+    origin: u32,
+    step: String,
+    fault: Fault,
+    location: String,
+    row: String,
+}
+
+/// In source order, whichever steps they come from.
+pub fn exception_rows(set: &str, mut exceptions: Vec<Exception>) -> Result<RecordBatch> {
+    exceptions.sort_by_key(|exception| exception.origin);
+    let each = || exceptions.iter();
+    let columns = [texts(each().map(|_| set)), texts(each().map(|exception| &exception.step))].into_iter();
+    let columns = columns.chain(fault_columns(each().map(|exception| &exception.fault)));
+    let columns = columns
+        .chain([texts(each().map(|exception| &exception.location)), texts(each().map(|exception| &exception.row))]);
+    schema::batch(&exception_schema(), columns.collect(), exceptions.len())
+}
+
+/// The rows of one batch that one component redirects.
+pub(super) struct Rejects<'a> {
+    pub component: &'a Component,
+    pub is_source: bool,
+    pub flow: &'a Flow,
+    pub faults: &'a [&'a Fault],
+    pub reader: &'a dyn Reader,
+}
+
+impl Rejects<'_> {
+    fn origin(&self, fault: &Fault) -> Origin {
+        self.reader.origin(self.flow.origins.value(fault.row) as usize)
+    }
+
+    pub fn describe(&self, fault: &Fault) -> String {
+        let component = if self.is_source { "source".into() } else { format!("step `{}`", self.component.name) };
+        let column = fault.column.as_ref().map(|column| format!(", column `{column}`")).unwrap_or_default();
+        format!("{component}, {}{column}: {}", self.origin(fault), fault.message)
+    }
+
+    /// As the component's error output has them.
+    pub fn flow(&self, schema: &SchemaRef) -> Result<Flow> {
+        let row_columns = if self.is_source { &[] } else { self.flow.rows.columns() };
+        let (mut columns, origins) =
+            self.flow.take(row_columns, self.faults.iter().map(|fault| fault.row as u32).collect())?;
+        if self.is_source {
+            let places: Vec<Origin> = self.faults.iter().map(|fault| self.origin(fault)).collect();
+            let raws = self.faults.iter().map(|fault| self.reader.raw(fault.row)).collect::<Result<Vec<_>>>()?;
+            let lines = Int64Array::from_iter_values(places.iter().map(|place| place.line as i64));
+            columns = vec![texts(places.iter().map(|place| &place.file)), Arc::new(lines), texts(raws.iter())];
+        }
+        columns.extend(fault_columns(self.faults.iter().copied()));
+        Ok(Flow { rows: schema::batch(schema, columns, origins.len())?, origins })
+    }
+
+    pub fn exceptions(&self) -> Result<Vec<Exception>> {
+        let rows = RowRenderer::new(&self.flow.rows)?;
+        let exception = |&fault: &&Fault| {
+            let Origin { file, line, .. } = self.origin(fault);
+            Ok(Exception {
+                origin: self.flow.origins.value(fault.row),
+                step: self.component.name.clone(),
+                fault: fault.clone(),
+                location: format!("{file}:{line}"),
+                row: if self.is_source { self.reader.raw(fault.row)? } else { rows.json(fault.row)? },
+            })
+        };
+        self.faults.iter().map(exception).collect()
+    }
+}

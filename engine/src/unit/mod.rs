@@ -1,0 +1,120 @@
+//! What a worker does for each kind of unit.
+
+mod commit;
+mod read;
+
+use std::time::{Duration, Instant};
+
+use rowpump_connector::schema;
+use rowpump_job::{Error, Job, Result};
+use rowpump_proto::unit::Work;
+use rowpump_proto::{self as proto, Describe, JobSpec, Receipt, Unit, Update, VERSION};
+
+pub use self::commit::piece;
+use crate::Engine;
+use crate::plan::Plan;
+
+const REPORT_EVERY: Duration = Duration::from_millis(200);
+
+/// Whoever waits for a unit.
+pub struct Watcher<'a> {
+    /// Takes an update if one is due, and says whether anybody still waits.
+    listen: Box<dyn FnMut(Option<Update>) -> bool + 'a>,
+    last_report: Instant,
+}
+
+impl<'a> Watcher<'a> {
+    pub fn new(mut listen: impl FnMut(Option<Update>) -> bool + 'a) -> Self {
+        listen(Some(Update::default()));
+        Self { listen: Box::new(listen), last_report: Instant::now() }
+    }
+
+    /// Fails if the unit is no longer wanted.
+    fn report(&mut self, size_done: u64, rows_read: u64) -> Result<()> {
+        let is_due = self.last_report.elapsed() >= REPORT_EVERY;
+        if is_due {
+            self.last_report = Instant::now();
+        }
+        if (self.listen)(is_due.then_some(Update { size_done, rows_read, receipt: None })) {
+            Ok(())
+        } else {
+            Err(Error::cancelled())
+        }
+    }
+}
+
+/// Libraries panic on some damaged input. That ends the unit, not the worker.
+pub fn panic_failure(panic: &(dyn std::any::Any + Send)) -> Error {
+    let message = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+    Error::internal(message.unwrap_or("a panic"))
+}
+
+impl Engine {
+    pub(crate) fn perform(&self, unit: &Unit, watcher: &mut Watcher) -> Result<Receipt> {
+        if unit.version != VERSION {
+            return Err(Error::environment(format!(
+                "the coordinator is rowpump {}, and this worker is {VERSION}",
+                unit.version
+            )));
+        }
+        let (spec, work) = match (&unit.job, &unit.work) {
+            (_, Some(Work::Dismiss(_))) => {
+                self.dismissed.cancel();
+                return Ok(Receipt::default());
+            }
+            (Some(spec), Some(work)) => (spec, work),
+            _ => return Err(Error::internal("a unit has no work")),
+        };
+        let job = spec.parse()?;
+        match work {
+            Work::Check(_) => self.check_later_epochs(&job, spec.submitted_micros).map(|()| Receipt::default()),
+            Work::Describe(describe) => self.describe(&job, spec, describe),
+            Work::Read(read) => self.read(&job, spec, read, watcher),
+            Work::Commit(commit) => self.commit(&job, spec, &unit.attempt, commit),
+            Work::Move(order) => self.move_part(spec, &unit.attempt, order),
+            Work::Dismiss(_) => Ok(Receipt::default()),
+        }
+    }
+
+    fn describe(&self, job: &Job, spec: &JobSpec, describe: &Describe) -> Result<Receipt> {
+        let set = numbered(&job.sets, describe.set)?;
+        let source = self.registry.source(&set.source)?;
+        let mut description = proto::Description::default();
+        if describe.widenings.is_empty() {
+            let found = source
+                .describe(describe.threads as usize)
+                .map_err(|error| error.within(format!("set `{}`, source", set.name)))?;
+            let splits = found.splits.into_iter().map(|split| proto::description::Split {
+                bytes: split.bytes,
+                label: split.label,
+                size: split.size,
+                continues: split.continues,
+            });
+            description = proto::Description {
+                layout: found.layout,
+                version: found.version,
+                splits: splits.collect(),
+                ..description
+            };
+        } else {
+            description.layout = source.widen(&describe.layout, &describe.widenings)?;
+        }
+        let has_rows = !description.splits.is_empty() || !describe.widenings.is_empty();
+        let plan = Plan::for_description(
+            self,
+            job,
+            set,
+            spec.submitted_micros,
+            source.schema(&description.layout)?,
+            has_rows,
+        )?;
+        for (index, sink) in &plan.sinks {
+            description.schemas.insert(*index as u32, schema::encode(&sink.schema)?);
+        }
+        Ok(Receipt { description: Some(description), ..Receipt::default() })
+    }
+}
+
+fn numbered<T>(items: &[T], number: u32) -> Result<&T> {
+    items.get(number as usize).ok_or_else(|| Error::internal("a unit names a part that its job does not have"))
+}

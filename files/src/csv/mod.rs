@@ -1,0 +1,109 @@
+//! CSV. Reading goes a block at a time: [`index`] finds the fields, and [`cells`] hands them to the
+//! parsers a column at a time while the block is still in cache.
+
+mod blocks;
+mod cells;
+mod index;
+mod layout;
+mod marks;
+mod opening;
+mod reader;
+mod writer;
+
+use std::ops::Range;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use rowpump_connector::{Encoder, Fault, Reader, Scan, Stage};
+use rowpump_job::{self as job, Result};
+
+use self::layout::Layout;
+pub use self::writer::stream_encoder;
+use crate::format::{Format, Input, Stretch, WHOLE_FILE, pack, unpack};
+use crate::store::Assembly;
+
+pub struct Csv;
+
+impl Format for Csv {
+    fn ending(&self) -> &'static str {
+        "csv"
+    }
+
+    fn layout(&self, source: &job::Source, files: &[Input]) -> Result<Option<(Vec<u8>, Vec<String>)>> {
+        for file in files {
+            if let Some(layout) = Layout::of(source, file)? {
+                return Ok(Some((
+                    pack(&layout)?,
+                    vec![format!("CSV, delimited by {:?}", char::from(layout.delimiter))],
+                )));
+            }
+        }
+        Ok(None)
+    }
+
+    fn schema(&self, source: &job::Source, layout: &[u8]) -> Result<SchemaRef> {
+        Ok(unpack::<Layout>(layout)?.schema(source))
+    }
+
+    fn widen(&self, layout: &[u8], widening: &[u8]) -> Result<Vec<u8>> {
+        pack(&unpack::<Layout>(layout)?.join(unpack(widening)?))
+    }
+
+    fn cut(&self, source: &job::Source, file: &Input, pieces: u64) -> Result<Vec<Stretch>> {
+        let size = file.entry.size;
+        if opening::foreign_encoding(&source.file.csv, file.open()?.as_ref())?.is_some() {
+            return Ok(vec![Stretch {
+                range: WHOLE_FILE,
+                label: "whole, since it is not UTF-8".into(),
+                size,
+                continues: false,
+            }]);
+        }
+        let step = size.div_ceil(pieces);
+        let stretch = |start: u64| {
+            let end = (start + step).min(size);
+            Stretch {
+                range: start..end,
+                label: format!("bytes {start} to {end}"),
+                size: end - start,
+                continues: start > 0,
+            }
+        };
+        Ok((0..size).step_by(step as usize).map(stretch).collect())
+    }
+
+    fn read(&self, source: &job::Source, file: &Input, range: Range<u64>, scan: &Scan) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(reader::CsvReader::open(source, file, range, scan)?))
+    }
+
+    fn accepts(&self, file: &job::File, schema: &SchemaRef) -> Result<()> {
+        writer::header(&file.csv, schema).map(drop)
+    }
+
+    fn writes_text(&self, file: &job::File) -> bool {
+        file.csv.decimal == b'.'
+    }
+
+    fn refusals(&self, file: &job::File, rows: &RecordBatch) -> Result<Vec<Fault>> {
+        writer::refusals(&file.csv, rows)
+    }
+
+    fn encoder(
+        &self,
+        file: &job::File,
+        schema: &SchemaRef,
+        _: usize,
+        stage: Box<dyn Stage>,
+    ) -> Result<Box<dyn Encoder>> {
+        stream_encoder(
+            &job::CsvOptions { header: file.csv.header && file.is_folder, ..file.csv.clone() },
+            schema,
+            stage,
+        )
+    }
+
+    fn assemble(&self, file: &job::File, schema: &SchemaRef, pieces: &[Input], whole: &mut dyn Assembly) -> Result<()> {
+        whole.write_all(&writer::header(&file.csv, schema)?)?;
+        pieces.iter().try_for_each(|piece| whole.append(&piece.entry, 0..piece.entry.size))
+    }
+}

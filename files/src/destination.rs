@@ -1,0 +1,48 @@
+//! A `file:` destination: one file, or a folder of parts.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use rowpump_connector::{Destination, Encoder, Fault, Stage, Target};
+use rowpump_job::{self as job, Result};
+
+use crate::format::{self, Format};
+use crate::store::Store;
+use crate::target::FileTarget;
+
+pub struct FileDestination {
+    pub file: job::File,
+    pub append: bool,
+    pub store: Arc<dyn Store>,
+}
+
+impl FileDestination {
+    fn format(&self) -> &'static dyn Format {
+        format::of(self.file.format.unwrap_or(job::Format::Parquet))
+    }
+}
+
+impl Destination for FileDestination {
+    fn accepts(&self, schema: &SchemaRef) -> Result<()> {
+        self.format().accepts(&self.file, schema)
+    }
+
+    fn writes_text(&self) -> bool {
+        self.format().writes_text(&self.file)
+    }
+
+    fn refusals(&self, rows: &RecordBatch) -> Result<Vec<Fault>> {
+        self.format().refusals(&self.file, rows)
+    }
+
+    fn encoder(&self, schema: &SchemaRef, memory: usize, stage: Box<dyn Stage>) -> Result<Box<dyn Encoder>> {
+        self.format().encoder(&self.file, schema, memory, stage)
+    }
+
+    fn target(&self) -> Result<Box<dyn Target>> {
+        // Through a link, it is the file behind it that is replaced.
+        let file = job::File { path: self.store.resolve(&self.file.path)?, ..self.file.clone() };
+        Ok(Box::new(FileTarget { file, append: self.append, format: self.format(), store: self.store.clone() }))
+    }
+}

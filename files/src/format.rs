@@ -1,0 +1,127 @@
+//! What a file format must do. The rest (finding files, packing splits, committing) is the same for all.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use rowpump_connector::{Encoder, Fault, Reader, Scan, Stage};
+use rowpump_job::{self as job, Error, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::store::{Assembly, Blob, Entry, Store};
+
+pub fn of(format: job::Format) -> &'static dyn Format {
+    match format {
+        job::Format::Csv => &crate::csv::Csv,
+        job::Format::Parquet => &crate::parquet::Parquet,
+    }
+}
+
+pub trait Format: Sync {
+    fn ending(&self) -> &'static str;
+
+    /// The layout that the files share, with notes on what was found; `None` if they have no columns.
+    fn layout(&self, source: &job::Source, files: &[Input]) -> Result<Option<(Vec<u8>, Vec<String>)>>;
+
+    fn schema(&self, source: &job::Source, layout: &[u8]) -> Result<SchemaRef>;
+
+    /// The least layout above both. A widening is itself a layout.
+    fn widen(&self, layout: &[u8], widening: &[u8]) -> Result<Vec<u8>>;
+
+    /// Cuts a file into about `pieces` stretches that can be read apart.
+    fn cut(&self, source: &job::Source, file: &Input, pieces: u64) -> Result<Vec<Stretch>>;
+
+    /// `scan.split` is not the format's: it reads the `range` of one of its stretches, or [`WHOLE_FILE`].
+    fn read(&self, source: &job::Source, file: &Input, range: Range<u64>, scan: &Scan) -> Result<Box<dyn Reader>>;
+
+    fn accepts(&self, file: &job::File, schema: &SchemaRef) -> Result<()>;
+
+    fn writes_text(&self, _file: &job::File) -> bool {
+        false
+    }
+
+    fn refusals(&self, _file: &job::File, _rows: &RecordBatch) -> Result<Vec<Fault>> {
+        Ok(Vec::new())
+    }
+
+    /// A piece of a folder is a whole file. A piece of one file is whatever `assemble` needs.
+    fn encoder(
+        &self,
+        file: &job::File,
+        schema: &SchemaRef,
+        memory: usize,
+        stage: Box<dyn Stage>,
+    ) -> Result<Box<dyn Encoder>>;
+
+    fn assemble(&self, file: &job::File, schema: &SchemaRef, pieces: &[Input], whole: &mut dyn Assembly) -> Result<()>;
+}
+
+pub const WHOLE_FILE: Range<u64> = 0..u64::MAX;
+
+/// A run of a file's rows.
+pub struct Stretch {
+    /// In the format's own measure: bytes, or row groups.
+    pub range: Range<u64>,
+    pub label: String,
+    pub size: u64,
+    pub continues: bool,
+}
+
+/// A file to read.
+#[derive(Clone)]
+pub struct Input {
+    pub store: Arc<dyn Store>,
+    pub entry: Entry,
+    /// As messages show it.
+    pub name: String,
+}
+
+impl Input {
+    pub fn open(&self) -> Result<Arc<dyn Blob>> {
+        self.store.open(&self.entry)
+    }
+}
+
+pub fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(value).map_err(Error::environment)
+}
+
+pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(Error::internal)
+}
+
+/// For each declared column, its index among the file's.
+pub fn declared_positions(source: &job::Source, names: &[impl AsRef<str>], file: &str) -> Result<Vec<usize>> {
+    let mut problems = Vec::new();
+    let mut positions = Vec::new();
+    for job::Column { name, .. } in &source.columns {
+        match job::find_column(&name.text, names) {
+            Ok(position) if positions.contains(&position) => {
+                problems.push(name.at.problem(format!("`{}` is declared twice", name.text)))
+            }
+            Ok(position) => positions.push(position),
+            Err(message) => problems.push(name.at.problem(format!("in {file}, {message}"))),
+        }
+    }
+    if problems.is_empty() { Ok(positions) } else { Err(problems.into()) }
+}
+
+/// Where a file has each of the source's columns. All of a source's files have the same ones, in any order.
+pub fn column_order(wanted: &[impl AsRef<str>], found: &[impl AsRef<str>], file: &str) -> Result<Vec<usize>> {
+    if wanted.iter().map(AsRef::as_ref).eq(found.iter().map(AsRef::as_ref)) {
+        return Ok((0..wanted.len()).collect());
+    }
+    let differs =
+        |cause: String| Error::data(format!("{file} does not have the columns of the source's first file: {cause}"));
+    let order = wanted
+        .iter()
+        .map(|name| job::find_column(name.as_ref(), found).map_err(differs))
+        .collect::<Result<Vec<_>>>()?;
+    match (0..found.len()).find(|position| !order.contains(position)) {
+        Some(extra) => Err(differs(format!("it also has `{}`", found[extra].as_ref()))),
+        None if order.len() != found.len() => Err(differs("two of their names differ only in case".into())),
+        None => Ok(order),
+    }
+}

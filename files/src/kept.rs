@@ -1,0 +1,123 @@
+//! `flight:` outputs, kept as Arrow IPC streams. A piece is served where it was staged, and the job's
+//! record is what publishes it.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::writer::StreamWriter;
+use rowpump_connector::{Connector, Destination, Encoder, Piece, Reach, Shelf, Stage, Target, arrow_failure};
+use rowpump_job::{DestinationKind, Error, Result};
+
+use crate::store::{BlobReader, Store, Stores};
+use crate::target::whole_piece;
+
+/// The format version of what is kept, as the name of its folder.
+const VERSION: &str = "v1";
+
+#[derive(Clone)]
+pub struct Kept {
+    root: PathBuf,
+    reach: Reach,
+    store: Arc<dyn Store>,
+}
+
+impl Kept {
+    /// `root` is a folder or an `s3://` prefix.
+    pub fn new(root: &Path, reach: Reach) -> Self {
+        Self { root: root.join(VERSION), reach, store: Stores::default().of(root) }
+    }
+
+    /// The names come from tickets, so they must not lead out of the root.
+    fn path(&self, names: &[&str]) -> Result<PathBuf> {
+        let is_plain =
+            |name: &&str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        if !names.iter().all(is_plain) {
+            return Err(Error::invalid("that is not the name of a part"));
+        }
+        Ok(names.iter().fold(self.root.clone(), |path, name| path.join(name)))
+    }
+}
+
+impl Connector for Kept {
+    fn destination(&self, destination: &DestinationKind) -> Option<Box<dyn Destination>> {
+        matches!(destination, DestinationKind::Flight(_)).then(|| Box::new(self.clone()) as _)
+    }
+}
+
+impl Shelf for Kept {
+    fn fetch(&self, staging: &str, part: &Piece) -> Result<Box<dyn Read + Send>> {
+        let entry = whole_piece(self.store.as_ref(), &self.path(&[staging, &part.name])?, part);
+        let blob = self.store.open(&entry.map_err(|error| error.within("a part of this output is lost"))?)?;
+        Ok(Box::new(std::io::BufReader::with_capacity(256 << 10, BlobReader { blob, offset: 0 })))
+    }
+}
+
+impl Destination for Kept {
+    fn encoder(&self, schema: &SchemaRef, _: usize, stage: Box<dyn Stage>) -> Result<Box<dyn Encoder>> {
+        Ok(Box::new(IpcEncoder(StreamWriter::try_new(stage, schema).map_err(arrow_failure)?)))
+    }
+
+    fn target(&self) -> Result<Box<dyn Target>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Target for Kept {
+    fn open(&self, staging: &str) -> Result<Reach> {
+        self.store.make_staging(&self.path(&[staging])?)?;
+        Ok(self.reach)
+    }
+
+    fn stage(&self, staging: &str, piece: &str) -> Result<Box<dyn Stage>> {
+        let folder = self.path(&[staging])?;
+        if self.reach == Reach::Private {
+            self.store.make_staging(&folder)?;
+        } else if !self.store.has_staging(&folder)? {
+            return Err(Error::environment(format!(
+                "this worker does not see {}; all workers need the same `--output-store`",
+                folder.display()
+            )));
+        }
+        self.store.create(&self.path(&[staging, piece])?)
+    }
+
+    fn prepare(&self, staging: &str, _: &str, _: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>> {
+        for piece in pieces {
+            self.store.sync(&whole_piece(self.store.as_ref(), &self.path(&[staging, &piece.name])?, piece)?.path)?;
+        }
+        if !pieces.is_empty() {
+            self.store.sync(&self.path(&[staging])?)?;
+            self.store.sync(&self.root)?;
+        }
+        Ok(Vec::new())
+    }
+
+    fn publish(&self, _: &str, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn close(&self, staging: &str, published: &[Piece]) -> Result<()> {
+        let folder = self.path(&[staging])?;
+        if published.is_empty() {
+            return self.store.remove_staging(&folder);
+        }
+        let published: std::collections::HashSet<_> = published.iter().map(|piece| folder.join(&piece.name)).collect();
+        let left = self.store.list(&folder, 0)?;
+        left.iter().filter(|file| !published.contains(&file.path)).try_for_each(|file| self.store.remove(&file.path))
+    }
+}
+
+struct IpcEncoder(StreamWriter<Box<dyn Stage>>);
+
+impl Encoder for IpcEncoder {
+    fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.0.write(rows).map_err(arrow_failure)
+    }
+
+    fn finish(self: Box<Self>) -> Result<u64> {
+        self.0.into_inner().map_err(arrow_failure)?.finish()
+    }
+}

@@ -1,0 +1,59 @@
+//! An open Parquet file.
+
+use std::io::{BufReader, Read};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
+use parquet::file::reader::{ChunkReader, Length};
+use rowpump_job::Result;
+
+use super::failure;
+use crate::format::Input;
+use crate::store::{Blob, BlobReader};
+
+pub struct OpenFile {
+    pub chunks: Chunks,
+    pub footer: Arc<ParquetMetaData>,
+}
+
+impl OpenFile {
+    pub fn new(file: &Input) -> Result<Self> {
+        let chunks = Chunks { blob: file.open()?, size: file.entry.size };
+        // In full, so that a footer can be written out again as it was.
+        let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
+        let footer = ParquetMetaDataReader::new().with_metadata_options(Some(options)).parse_and_finish(&chunks);
+        Ok(Self { footer: Arc::new(footer.map_err(|error| failure(error).within(&file.name))?), chunks })
+    }
+}
+
+#[derive(Clone)]
+pub struct Chunks {
+    pub blob: Arc<dyn Blob>,
+    size: u64,
+}
+
+impl Length for Chunks {
+    fn len(&self) -> u64 {
+        self.size
+    }
+}
+
+impl ChunkReader for Chunks {
+    type T = BufReader<BlobReader>;
+
+    fn get_read(&self, offset: u64) -> parquet::errors::Result<Self::T> {
+        const PAGE_HEADER: usize = 256;
+        Ok(BufReader::with_capacity(PAGE_HEADER, BlobReader { blob: self.blob.clone(), offset }))
+    }
+
+    fn get_bytes(&self, offset: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        // A damaged file can claim any length.
+        if offset.saturating_add(length as u64) > self.size {
+            return Err(parquet::errors::ParquetError::EOF("it points past its own end".into()));
+        }
+        let mut bytes = vec![0; length];
+        BlobReader { blob: self.blob.clone(), offset }.read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}

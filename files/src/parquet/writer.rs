@@ -1,0 +1,174 @@
+//! Writes one piece, which is a whole Parquet file.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::basic::Compression;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use rowpump_connector::schema::type_name;
+use rowpump_connector::{Encoder, Stage};
+use rowpump_job::{Error, ParquetOptions, Result};
+
+use super::failure;
+use super::integers::Integers;
+use super::pages::{ColumnEncoder, Scratch};
+use super::texts::Texts;
+
+const MOST_GROUP_ROWS: usize = 1 << 20;
+/// The library tries a dictionary on every column; this makes it give up early on one that does not repeat.
+const LIBRARY_DICTIONARY_BYTES: usize = 64 << 10;
+
+pub fn accepts(schema: &Schema) -> Result<()> {
+    fn is_storable(field: &Field) -> bool {
+        match field.data_type() {
+            DataType::Union(..) | DataType::Interval(arrow::datatypes::IntervalUnit::MonthDayNano) => false,
+            DataType::List(item)
+            | DataType::LargeList(item)
+            | DataType::FixedSizeList(item, _)
+            | DataType::Map(item, _) => is_storable(item),
+            DataType::Struct(fields) => fields.iter().all(|field| is_storable(field)),
+            _ => true,
+        }
+    }
+    match schema.fields().iter().find(|field| !is_storable(field)) {
+        Some(field) => Err(Error::invalid(format!(
+            "Parquet cannot hold `{}`, which is {}; convert it to text",
+            field.name(),
+            type_name(field)
+        ))),
+        None => ArrowSchemaConverter::new().convert(schema).map(drop).map_err(Error::invalid),
+    }
+}
+
+/// A writer for a file with these columns, and the settings that all of rowpump's files have.
+pub fn file_writer<W: Write + Send>(
+    out: W,
+    schema: &SchemaRef,
+) -> Result<(SerializedFileWriter<W>, ArrowRowGroupWriterFactory)> {
+    let properties = WriterProperties::builder()
+        .set_created_by(concat!("rowpump version ", env!("CARGO_PKG_VERSION")).into())
+        .set_compression(Compression::SNAPPY)
+        .set_dictionary_page_size_limit(LIBRARY_DICTIONARY_BYTES)
+        // Page indexes lie outside their row group, and would not survive the joining of pieces.
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
+        .build();
+    ArrowWriter::try_new(out, schema.clone(), Some(properties))
+        .and_then(ArrowWriter::into_serialized_writer)
+        .map_err(failure)
+}
+
+enum Column {
+    Own(Box<dyn ColumnEncoder>),
+    /// One writer for each of its leaves.
+    Library(Vec<ArrowColumnWriter>),
+}
+
+pub struct ParquetEncoder {
+    file: SerializedFileWriter<Box<dyn Stage>>,
+    factory: ArrowRowGroupWriterFactory,
+    schema: SchemaRef,
+    uses_deltas: bool,
+    memory: usize,
+    scratch: Scratch,
+    /// The open row group.
+    columns: Vec<Column>,
+    rows: usize,
+}
+
+impl ParquetEncoder {
+    pub fn new(options: &ParquetOptions, schema: &SchemaRef, memory: usize, stage: Box<dyn Stage>) -> Result<Self> {
+        let (file, factory) = file_writer(stage, schema)?;
+        let uses_deltas = !options.old_readers;
+        Ok(Self {
+            file,
+            factory,
+            schema: Arc::clone(schema),
+            uses_deltas,
+            memory,
+            scratch: Scratch::default(),
+            columns: Vec::new(),
+            rows: 0,
+        })
+    }
+
+    fn open_group(&mut self) -> parquet::errors::Result<()> {
+        let leaves = self.file.schema_descr();
+        let mut writers = self
+            .factory
+            .create_column_writers(self.file.flushed_row_groups().len())?
+            .into_iter()
+            .enumerate()
+            .peekable();
+        for (index, field) in self.schema.fields().iter().enumerate() {
+            let (numbers, writers): (Vec<_>, Vec<_>) =
+                std::iter::from_fn(|| writers.next_if(|(leaf, _)| leaves.get_column_root_idx(*leaf) == index)).unzip();
+            self.columns.push(match numbers[..] {
+                [leaf] if Integers::takes(field.data_type()) => {
+                    Column::Own(Box::new(Integers::new(leaves.column(leaf), self.uses_deltas)))
+                }
+                [leaf] if Texts::takes(field.data_type()) => Column::Own(Box::new(Texts::new(leaves.column(leaf)))),
+                _ => Column::Library(writers),
+            });
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, rows: &RecordBatch) -> parquet::errors::Result<()> {
+        if self.columns.is_empty() {
+            self.open_group()?;
+        }
+        let mut memory = 0;
+        for ((column, field), array) in self.columns.iter_mut().zip(self.schema.fields()).zip(rows.columns()) {
+            match column {
+                Column::Own(encoder) => {
+                    encoder.push(array, &mut self.scratch)?;
+                    memory += encoder.memory();
+                }
+                Column::Library(writers) => {
+                    for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, array)?) {
+                        writer.write(&leaf)?;
+                        memory += writer.memory_size();
+                    }
+                }
+            }
+        }
+        self.rows += rows.num_rows();
+        if self.rows >= MOST_GROUP_ROWS || memory >= self.memory { self.close_group() } else { Ok(()) }
+    }
+
+    fn close_group(&mut self) -> parquet::errors::Result<()> {
+        if std::mem::take(&mut self.rows) == 0 {
+            return Ok(());
+        }
+        let mut group = self.file.next_row_group()?;
+        for column in self.columns.drain(..) {
+            match column {
+                Column::Own(encoder) => {
+                    let (bytes, closed) = encoder.finish(&mut self.scratch)?;
+                    group.append_column(&bytes, closed)?;
+                }
+                Column::Library(writers) => {
+                    writers.into_iter().try_for_each(|writer| writer.close()?.append_to_row_group(&mut group))?
+                }
+            }
+        }
+        group.close().map(drop)
+    }
+}
+
+impl Encoder for ParquetEncoder {
+    fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.push(rows).map_err(failure)
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<u64> {
+        self.close_group().map_err(failure)?;
+        self.file.into_inner().map_err(failure)?.finish()
+    }
+}

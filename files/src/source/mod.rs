@@ -1,0 +1,213 @@
+//! A `file:` source: one file, a glob or a folder, cut into splits.
+
+mod chain;
+mod find;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use rowpump_connector::values::Reading;
+use rowpump_connector::{Description, Position, Reader, Scan, Source, Split};
+use rowpump_job::{self as job, Error, Result};
+use serde::{Deserialize, Serialize};
+
+use self::chain::Chain;
+use crate::format::{self, Format, Input, WHOLE_FILE, pack, unpack};
+use crate::store::{Entry, Store};
+
+/// A split's output is a Parquet row group, so this also keeps those at a size that readers like.
+const LARGEST_SPLIT: u64 = 48 << 20;
+const SMALLEST_SPLIT: u64 = 2 << 20;
+/// What opening a file costs, in bytes read, so that very many tiny files are still spread out.
+const COST_OF_OPENING: u64 = 16 << 10;
+const SAMPLE_ROWS: usize = 1000;
+
+#[derive(Clone)]
+pub struct FileSource {
+    spec: Arc<job::Source>,
+    store: Arc<dyn Store>,
+    split_bytes: Option<u64>,
+}
+
+/// `None` if no file has any columns.
+type Layout = Option<(job::Format, Vec<u8>)>;
+
+/// A split is a list of these: whole files, or one stretch of one.
+#[derive(Clone, Serialize, Deserialize)]
+struct Segment {
+    entry: Entry,
+    range: Range<u64>,
+    size: u64,
+}
+
+impl FileSource {
+    pub fn new(spec: &job::Source, store: Arc<dyn Store>, split_bytes: Option<u64>) -> Self {
+        Self { spec: Arc::new(spec.clone()), store, split_bytes }
+    }
+
+    fn input(&self, entry: &Entry) -> Input {
+        let name = entry.path.strip_prefix(&self.spec.file.base).unwrap_or(&entry.path).display().to_string();
+        Input { store: self.store.clone(), entry: entry.clone(), name }
+    }
+
+    fn format(&self, files: &[Input]) -> Result<Option<job::Format>> {
+        let of = |file: &Input| self.spec.file.format.or_else(|| job::Format::of(&file.entry.path));
+        let first = files.first().and_then(of);
+        match files.iter().find(|file| of(file).is_none() || of(file) != first) {
+            Some(odd) => {
+                let cause =
+                    if of(odd).is_none() { "names no format" } else { "names another format than the first file's" };
+                let advice = "give `format: csv` or `format: parquet`, or choose the files with a glob such as `*.csv`";
+                Err(self.spec.file.at.problem(format!("the ending of {} {cause}; {advice}", odd.name)).into())
+            }
+            None => Ok(first),
+        }
+    }
+
+    /// Widens the layout until the source's first rows fit it.
+    fn fit_to_sample(&self, format: &'static dyn Format, mut layout: Vec<u8>, files: &[Input]) -> Result<Vec<u8>> {
+        let segments: Vec<_> = files.iter().map(|file| whole(&file.entry)).collect();
+        loop {
+            let mut reader = Chain::new(
+                self.clone(),
+                format,
+                layout.clone(),
+                segments.clone(),
+                Some(Position::default()),
+                self.spec.rows.clone(),
+                Vec::new(),
+            )?;
+            let mut rows = 0;
+            while rows < SAMPLE_ROWS
+                && let Some(chunk) = reader.next()?
+            {
+                rows += chunk.rows.num_rows();
+            }
+            match reader.widening() {
+                Some(widening) => layout = format.widen(&layout, &widening)?,
+                None => return Ok(layout),
+            }
+        }
+    }
+
+    /// Equal shares for the threads, several each, so that they finish together.
+    fn split_size(&self, total: u64, threads: usize) -> u64 {
+        let threads = threads.max(1) as u64;
+        let rounds = total.div_ceil(threads * LARGEST_SPLIT).max(2);
+        self.split_bytes.unwrap_or(total.div_ceil(threads * rounds).max(SMALLEST_SPLIT)).max(1)
+    }
+
+    fn splits(&self, format: &dyn Format, files: &[Input], threads: usize) -> Result<Vec<Split>> {
+        let cost = |file: &Input| file.entry.size.max(COST_OF_OPENING.min(self.split_bytes.unwrap_or(u64::MAX)));
+        let size = self.split_size(files.iter().map(cost).sum(), threads);
+        let mut splits = Vec::new();
+        let mut rest = files;
+        while let [first, ..] = rest {
+            let mut packed = 0;
+            let fitting = rest.iter().take_while(|file| {
+                packed += cost(file);
+                packed <= size
+            });
+            let (taken, left) = rest.split_at(fitting.count().max(1));
+            rest = left;
+            if first.entry.size > size {
+                for stretch in format.cut(&self.spec, first, first.entry.size.div_ceil(size))? {
+                    let bytes =
+                        pack(&[Segment { entry: first.entry.clone(), range: stretch.range, size: stretch.size }])?;
+                    let label = format!("{} ({})", first.name, stretch.label);
+                    splits.push(Split { bytes, label, size: stretch.size, continues: stretch.continues });
+                }
+            } else {
+                let segments: Vec<_> = taken.iter().map(|file| whole(&file.entry)).collect();
+                let label = match taken.len() {
+                    1 => first.name.clone(),
+                    count => format!("{} and the next {} files", first.name, count - 1),
+                };
+                let size = segments.iter().map(|segment| segment.size).sum();
+                splits.push(Split { bytes: pack(&segments)?, label, size, continues: false });
+            }
+        }
+        Ok(splits)
+    }
+
+    fn with_file_column(&self, schema: SchemaRef) -> Result<SchemaRef> {
+        let Some(name) = &self.spec.file_column else { return Ok(schema) };
+        if schema.index_of(&name.text).is_ok() {
+            return Err(name.at.problem(format!("the source already has a column `{}`", name.text)).into());
+        }
+        let fields = schema.fields().iter().cloned().chain([Field::new(&name.text, DataType::Utf8, true).into()]);
+        Ok(Arc::new(Schema::new(fields.collect::<Vec<_>>())))
+    }
+}
+
+fn whole(entry: &Entry) -> Segment {
+    Segment { entry: entry.clone(), range: WHOLE_FILE, size: entry.size }
+}
+
+impl Source for FileSource {
+    fn describe(&self, threads: usize) -> Result<Description> {
+        let entries = find::files(self.store.as_ref(), &self.spec.file.path)?;
+        let mut version = DefaultHasher::new();
+        entries.iter().for_each(|entry| (&entry.path, entry.size, &entry.version).hash(&mut version));
+        let version = format!("{:016x}", version.finish());
+        let files: Vec<Input> = entries.iter().map(|entry| self.input(entry)).collect();
+        if let Some(kind) = self.format(&files)?
+            && let format = format::of(kind)
+            && let Some((layout, notes)) = format.layout(&self.spec, &files)?
+        {
+            let layout: Layout = Some((kind, self.fit_to_sample(format, layout, &files)?));
+            return Ok(Description {
+                layout: pack(&layout)?,
+                version,
+                splits: self.splits(format, &files, threads)?,
+                notes,
+            });
+        }
+        if !self.spec.allow_empty {
+            let path = self.spec.file.path.display();
+            let cause = if files.is_empty() {
+                format!("no file matches {path}")
+            } else {
+                format!("{path} is empty, without even a header")
+            };
+            return Err(Error::environment(format!("{cause} (if that can be right, set `allow_empty: true`)")));
+        }
+        Ok(Description { layout: pack(&Layout::None)?, version, splits: Vec::new(), notes: Vec::new() })
+    }
+
+    fn schema(&self, layout: &[u8]) -> Result<SchemaRef> {
+        self.with_file_column(match unpack::<Layout>(layout)? {
+            Some((kind, layout)) => format::of(kind).schema(&self.spec, &layout)?,
+            None => {
+                let declared =
+                    self.spec.columns.iter().map(|column| Reading::declared(&column.name.text, column).field());
+                Arc::new(Schema::new(declared.collect::<Vec<_>>()))
+            }
+        })
+    }
+
+    fn widen(&self, layout: &[u8], widenings: &[Vec<u8>]) -> Result<Vec<u8>> {
+        let (kind, layout) = known(layout)?;
+        let layout = widenings.iter().try_fold(layout, |layout, widening| format::of(kind).widen(&layout, widening))?;
+        pack(&Layout::Some((kind, layout)))
+    }
+
+    fn read(&self, scan: Scan) -> Result<Box<dyn Reader>> {
+        let (kind, layout) = known(scan.layout)?;
+        Ok(Box::new(Chain::new(
+            self.clone(),
+            format::of(kind),
+            layout,
+            unpack(scan.split)?,
+            scan.start,
+            scan.rows,
+            scan.verbatim,
+        )?))
+    }
+}
+
+fn known(layout: &[u8]) -> Result<(job::Format, Vec<u8>)> {
+    unpack::<Layout>(layout)?.ok_or_else(|| Error::internal("a source without files has nothing to read"))
+}

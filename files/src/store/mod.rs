@@ -1,0 +1,131 @@
+//! Where files live: a local disk, or S3.
+
+mod local;
+mod s3;
+
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rowpump_connector::Stage;
+use rowpump_job::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+/// What the name of a draft ends in. No piece has this ending.
+pub const DRAFT_ENDING: &str = "whole";
+
+#[derive(Clone, Default)]
+pub struct Stores {
+    local: Arc<local::Local>,
+    s3: Arc<s3::S3>,
+}
+
+impl Stores {
+    pub fn confined_to(folders: &[PathBuf]) -> Result<Self> {
+        Ok(Self { local: Arc::new(local::Local::confined_to(folders)?), s3: Arc::default() })
+    }
+
+    pub fn of(&self, path: &Path) -> Arc<dyn Store> {
+        if rowpump_job::is_s3(path) { self.s3.clone() } else { self.local.clone() }
+    }
+}
+
+/// A file as it was when it was looked at.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub path: PathBuf,
+    pub size: u64,
+    pub version: String,
+}
+
+pub trait Store: Send + Sync {
+    /// The path with its links followed. Fails if it is out of bounds.
+    fn resolve(&self, path: &Path) -> Result<PathBuf>;
+
+    /// `None` unless there is a file at `path`.
+    fn entry(&self, path: &Path) -> Result<Option<Entry>>;
+
+    /// The files in a folder, and in its folders down to `depth`, leaving out hidden ones.
+    fn list(&self, folder: &Path, depth: usize) -> Result<Vec<Entry>>;
+
+    fn open(&self, entry: &Entry) -> Result<Arc<dyn Blob>>;
+
+    /// The folders from which a rename reaches `folder`, nearest first. They exist; `folder` may not.
+    fn homes(&self, folder: &Path) -> Result<Vec<PathBuf>>;
+
+    /// Makes a folder, and its parents, for pieces.
+    fn make_staging(&self, staging: &Path) -> Result<()>;
+
+    fn has_staging(&self, staging: &Path) -> Result<bool>;
+
+    /// Removes the folder with all in it, and whatever was being assembled from it.
+    fn remove_staging(&self, staging: &Path) -> Result<()>;
+
+    fn create(&self, path: &Path) -> Result<Box<dyn Stage>>;
+
+    /// Makes a file, or a folder's list of names, outlast a power cut.
+    fn sync(&self, path: &Path) -> Result<()>;
+
+    /// Starts the file that will replace `target`. `draft` is an unused name in a staging folder.
+    fn assemble(&self, draft: &Path, target: &Path) -> Result<Box<dyn Assembly>>;
+
+    /// Replaces `target` in one step, unless that has been done.
+    fn complete(&self, draft: &Path, target: &Path) -> Result<()>;
+
+    /// Does nothing if `from` is gone.
+    fn rename(&self, from: &Path, to: &Path) -> Result<()>;
+
+    /// Does nothing if the file is gone.
+    fn remove(&self, path: &Path) -> Result<()>;
+
+    /// Makes a folder, and holds it against other publishers if the store has locks.
+    fn claim(&self, folder: &Path) -> Result<Option<std::fs::File>>;
+}
+
+/// An open file.
+pub trait Blob: Send + Sync {
+    /// Reads what is there, which is less than asked only at the end of the file.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    /// Says that all of `range` is about to be read, in no particular order.
+    fn expect(&self, _range: Range<u64>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if the file has changed since its entry was taken.
+    fn verify(&self) -> Result<()>;
+}
+
+/// A file being put together, out of sight.
+pub trait Assembly: Write {
+    fn append(&mut self, piece: &Entry, range: Range<u64>) -> Result<()>;
+
+    /// Makes it durable and ready to [`complete`](Store::complete).
+    fn finish(self: Box<Self>) -> Result<()>;
+}
+
+pub struct BlobReader {
+    pub blob: Arc<dyn Blob>,
+    pub offset: u64,
+}
+
+impl Read for BlobReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.blob.read_at(buffer, self.offset)?;
+        self.offset += count as u64;
+        Ok(count)
+    }
+}
+
+/// The names that Spark, pyarrow and rowpump itself use for what is not data.
+fn is_hidden(name: &str) -> bool {
+    name.starts_with(['.', '_'])
+}
+
+fn changed(path: &Path) -> Error {
+    Error::data(format!(
+        "{} is not the file that the job started with: it has changed, or differs from one worker to another",
+        path.display()
+    ))
+}

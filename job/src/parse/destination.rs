@@ -1,0 +1,101 @@
+//! A set's `destinations`, and the `errors` of a set or a job.
+
+use std::collections::BTreeMap;
+
+use super::all;
+use super::fields::{Fields, Reader};
+use super::file::Direction;
+use super::wiring::Draft;
+use crate::yaml::Yaml;
+use crate::{Destination, DestinationKind, Job, StepKind};
+
+impl Reader {
+    pub fn write_step(&mut self, yaml: &Yaml) -> Option<(Draft, StepKind)> {
+        let mut fields = self.fields(yaml, "a destination")?;
+        let index = self.destination(&mut fields);
+        let default_name = index.map(|index| self.destinations[index].name.clone()).unwrap_or_default();
+        let draft = self.reading_draft(&mut fields, &default_name);
+        self.finish(fields);
+        Some((draft, StepKind::Write(index?)))
+    }
+
+    pub fn exception_file(&mut self, yaml: &Yaml) -> Option<usize> {
+        let mut fields = self.fields(yaml, "`errors`")?;
+        let index = self.destination(&mut fields);
+        let name = self.optional(&mut fields, "name", Self::text);
+        self.finish(fields);
+        if let Some(name) = name {
+            self.destinations[index?].name = name;
+        }
+        index
+    }
+
+    /// Adds a destination to the job's, under its default name.
+    fn destination(&mut self, fields: &mut Fields) -> Option<usize> {
+        let workers = self.optional(fields, "workers", Self::labels).unwrap_or_default();
+        let (name, kind) = match self.one_of(fields, &["file", "flight", "discard"]) {
+            Some(("flight", yaml)) => {
+                let name = self.name(yaml)?.text;
+                if name.contains('/') {
+                    return self.refuse(yaml.at, "the name of a Flight output cannot hold `/`");
+                }
+                (name.clone(), DestinationKind::Flight(name))
+            }
+            Some(("discard", yaml)) => {
+                self.choice(yaml, &[("true", ())])?;
+                ("discard".into(), DestinationKind::Discard)
+            }
+            path => {
+                let write = fields.take("write");
+                let file = self.file(fields, path.map(|(_, path)| path), Direction::Write)?;
+                let append = write
+                    .and_then(|write| self.choice(write, &[("replace", false), ("append", true)]))
+                    .unwrap_or(false);
+                if append && !file.is_folder {
+                    self.note(file.at, "only a folder takes `write: append`; end its path with `/`");
+                }
+                let stem = file.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+                (stem, DestinationKind::File { file, append })
+            }
+        };
+        self.destinations.push(Destination { name, at: fields.at, kind, workers });
+        Some(self.destinations.len() - 1)
+    }
+
+    fn labels(&mut self, yaml: &Yaml) -> Option<BTreeMap<String, String>> {
+        let entries = self.entries(yaml, "`workers`")?;
+        all(entries.iter().map(|entry| Some((entry.key.clone(), self.text(&entry.value)?)))).map(BTreeMap::from_iter)
+    }
+
+    /// Refuses two destinations of which one would overwrite the other.
+    pub fn check_clashes(&mut self, job: &Job) {
+        let mut epochs = vec![None; job.destinations.len()];
+        for (epoch, sets) in job.epochs.iter().enumerate() {
+            for (_, destination) in sets.iter().flat_map(|&set| job.sets[set].writes()) {
+                epochs[destination] = Some(epoch);
+            }
+        }
+        for (index, destination) in job.destinations.iter().enumerate() {
+            let clashes = |(other, earlier): &(usize, &Destination)| match (&earlier.kind, &destination.kind) {
+                (DestinationKind::Flight(first), DestinationKind::Flight(second)) => first == second,
+                (
+                    DestinationKind::File { file: first, append: adds },
+                    DestinationKind::File { file: second, append },
+                ) => {
+                    let one_follows = epochs[index].zip(epochs[*other]).is_some_and(|(this, that)| this != that);
+                    let nested = |outer: &crate::File, inner: &crate::File| {
+                        !outer.is_folder && inner.path.starts_with(&outer.path)
+                    };
+                    let overlap = first.path == second.path || nested(first, second) || nested(second, first);
+                    overlap && !(*adds && *append) && !one_follows
+                }
+                _ => false,
+            };
+            if let Some((_, earlier)) = job.destinations[..index].iter().enumerate().find(clashes) {
+                let message =
+                    format!("`{}` is also written by the destination on line {}", destination.kind, earlier.at.line);
+                self.note(destination.at, message);
+            }
+        }
+    }
+}

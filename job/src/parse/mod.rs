@@ -1,0 +1,136 @@
+//! From text to a [`Job`], noting every mistake on the way instead of stopping at the first.
+
+mod destination;
+mod epochs;
+mod fields;
+mod file;
+mod passwords;
+mod set;
+mod source;
+mod step;
+mod wiring;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use self::fields::Reader;
+use crate::yaml::{self, Value, Yaml};
+use crate::{ErrorLimit, Job, Place, Problem, Result, suggestion};
+
+/// A job file and everything else that its meaning depends on.
+#[derive(Debug, Clone, Default)]
+pub struct JobText {
+    /// Relative paths start at this file's folder.
+    pub path: PathBuf,
+    pub text: String,
+    pub params: BTreeMap<String, String>,
+    pub run_id: String,
+}
+
+impl JobText {
+    pub const MOST_BYTES: usize = 512 * 1024;
+
+    pub fn new(path: impl Into<PathBuf>, text: impl Into<String>) -> Self {
+        Self { path: path.into(), text: text.into(), ..Self::default() }
+    }
+}
+
+impl Job {
+    pub fn parse(text: &JobText) -> Result<Self> {
+        match Self::parse_leniently(text) {
+            (Some(job), problems) if problems.is_empty() => Ok(job),
+            (_, problems) => Err(problems.into()),
+        }
+    }
+
+    /// Also returns a job whose mistakes leave enough of it to check further. Such a job must not run.
+    pub fn parse_leniently(text: &JobText) -> (Option<Self>, Vec<Problem>) {
+        if text.text.len() > JobText::MOST_BYTES {
+            let message = format!("a job file may hold at most {} KiB", JobText::MOST_BYTES / 1024);
+            return (None, vec![Place { line: 1, column: 1 }.problem(message)]);
+        }
+        if let Some(problem) = passwords::find(text) {
+            return (None, vec![problem]);
+        }
+        match yaml::parse(&text.text) {
+            Ok(yaml) => {
+                let mut reader = Reader::new(text.path.parent().map(PathBuf::from).unwrap_or_default());
+                (reader.job(&yaml, text), reader.problems)
+            }
+            Err(problem) => (None, vec![problem]),
+        }
+    }
+}
+
+impl Reader {
+    fn job(&mut self, yaml: &Yaml, text: &JobText) -> Option<Job> {
+        let mut fields = self.fields(yaml, "a job")?;
+        self.read_params(fields.take("params"), text, yaml.at);
+        let stem = text.path.file_stem().unwrap_or_default().to_string_lossy();
+        let name = self.optional(&mut fields, "name", Self::text).unwrap_or_else(|| stem.into());
+        let errors = fields.take("errors");
+        let max_errors = self.optional(&mut fields, "max_errors", Self::error_limit);
+        let sets = match fields.take("sets") {
+            Some(sets) => self.sets(sets, errors.is_some()),
+            None => self.set(&mut fields, name.clone(), errors.is_some()).map(|set| (vec![set], vec![vec![0]])),
+        };
+        let errors = errors.and_then(|errors| self.exception_file(errors));
+        self.finish(fields);
+        let (sets, epochs) = sets?;
+        let destinations = std::mem::take(&mut self.destinations);
+        let job = Job { name, params: self.params.clone(), sets, epochs, destinations, errors, max_errors };
+        self.check_clashes(&job);
+        Some(job)
+    }
+
+    fn read_params(&mut self, declared: Option<&Yaml>, text: &JobText, top: Place) {
+        let entries = declared.and_then(|declared| self.entries(declared, "`params`")).unwrap_or_default();
+        for entry in entries {
+            let value = match (text.params.get(&entry.key), &entry.value.value) {
+                (Some(value), _) | (None, Value::Text { text: value, .. }) => value.clone(),
+                (None, Value::Missing) => {
+                    self.note(entry.at, format!("the parameter `{0}` has no value; pass `--param {0}=…`", entry.key));
+                    String::new()
+                }
+                (None, _) => {
+                    self.note(entry.at, format!("the parameter `{}` must be one value", entry.key));
+                    String::new()
+                }
+            };
+            self.params.0.insert(entry.key.clone(), value);
+        }
+        for given in text.params.keys().filter(|given| entries.iter().all(|entry| entry.key != **given)) {
+            let hint = suggestion(given, entries.iter().map(|entry| &entry.key));
+            let at = declared.map_or(top, |declared| declared.at);
+            self.note(at, format!("`--param {given}` is not one of the job's `params`{hint}"));
+        }
+        self.params.0.entry("run_id".into()).or_insert_with(|| text.run_id.clone());
+    }
+
+    fn error_limit(&mut self, yaml: &Yaml) -> Option<ErrorLimit> {
+        let text = self.text(yaml)?;
+        let limit = match text.strip_suffix('%') {
+            Some(percent) => {
+                percent.trim().parse().ok().filter(|percent| (0.0..=100.0).contains(percent)).map(ErrorLimit::Percent)
+            }
+            None if text == "unlimited" => Some(ErrorLimit::Unlimited),
+            None => text.parse().ok().map(ErrorLimit::Rows),
+        };
+        limit.or_else(|| self.refuse(yaml.at, format!("`{text}` is not a number of rows, a percentage or `unlimited`")))
+    }
+
+    /// Two things of one name could not be told apart in a report or a `from`.
+    fn check_unique<'a>(&mut self, what: &str, names: impl IntoIterator<Item = &'a crate::Name>) {
+        let mut lines = BTreeMap::new();
+        for name in names {
+            if let Some(line) = lines.insert(&name.text, name.at.line) {
+                self.note(name.at, format!("there is already {what} `{}`, on line {line}", name.text));
+            }
+        }
+    }
+}
+
+/// Like collecting into an `Option`, but visits every item, so that each reports its own mistakes.
+fn all<T>(items: impl Iterator<Item = Option<T>>) -> Option<Vec<T>> {
+    items.collect::<Vec<_>>().into_iter().collect()
+}

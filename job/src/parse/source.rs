@@ -1,0 +1,87 @@
+//! A set's `source`, and the `columns` that it shares with the `convert` step.
+
+use super::all;
+use super::fields::Reader;
+use super::file::Direction;
+use super::wiring::Draft;
+use crate::yaml::{Entry, Value, Yaml};
+use crate::{Column, File, Name, Source, Type};
+
+/// A [`Source`] before its set is wired.
+pub struct SourceDraft {
+    pub draft: Draft,
+    pub file: File,
+    pub columns: Vec<Column>,
+    pub allow_empty: bool,
+    pub file_column: Option<Name>,
+    pub rows: std::ops::Range<u64>,
+}
+
+impl Reader {
+    pub fn source(&mut self, yaml: &Yaml) -> Option<SourceDraft> {
+        let mut fields = self.fields(yaml, "a source")?;
+        let path = self.one_of(&mut fields, &["file"]);
+        let file = self.file(&mut fields, path.map(|(_, path)| path), Direction::Read);
+        let columns = fields.take("columns").map_or(Some(Vec::new()), |columns| self.columns(columns));
+        let allow_empty = self.optional(&mut fields, "allow_empty", Self::boolean).unwrap_or(false);
+        let file_column = self.optional(&mut fields, "file_column", Self::name);
+        let first_row = self.optional(&mut fields, "first_row", Self::row_number).unwrap_or(1);
+        let last_row = self.optional(&mut fields, "last_row", Self::row_number).unwrap_or(Source::ALL_ROWS.end);
+        if last_row < first_row {
+            self.note(yaml.at, format!("`last_row` ({last_row}) comes before `first_row` ({first_row})"));
+        }
+        let draft = self.draft(&mut fields, "source");
+        self.finish(fields);
+        Some(SourceDraft {
+            draft,
+            file: file?,
+            columns: columns?,
+            allow_empty,
+            file_column,
+            rows: first_row - 1..last_row,
+        })
+    }
+
+    fn row_number(&mut self, yaml: &Yaml) -> Option<u64> {
+        match self.number(yaml)? {
+            0 => self.refuse(yaml.at, "rows are counted from 1"),
+            number => Some(number),
+        }
+    }
+
+    pub fn columns(&mut self, yaml: &Yaml) -> Option<Vec<Column>> {
+        all(self.entries(yaml, "a list of columns with their types")?.iter().map(|entry| self.column(entry)))
+    }
+
+    fn column(&mut self, entry: &Entry) -> Option<Column> {
+        let Value::Map(_) = entry.value.value else {
+            return Some(Column {
+                name: entry.name(),
+                kind: self.column_type(&entry.value)?,
+                format: None,
+                nullable: true,
+            });
+        };
+        let mut fields = self.fields(&entry.value, "a column")?;
+        let kind = self.required(&mut fields, "type", Self::column_type);
+        let format = self.optional(&mut fields, "format", |reader, yaml| reader.time_format(yaml, kind?));
+        let nullable = self.optional(&mut fields, "nullable", Self::boolean).unwrap_or(true);
+        self.finish(fields);
+        Some(Column { name: entry.name(), kind: kind?, format, nullable })
+    }
+
+    fn column_type(&mut self, yaml: &Yaml) -> Option<Type> {
+        self.text(yaml)?.parse().map_err(|message: String| self.note(yaml.at, message)).ok()
+    }
+
+    fn time_format(&mut self, yaml: &Yaml, kind: Type) -> Option<String> {
+        let format = self.text(yaml)?;
+        if !kind.is_temporal() {
+            return self.refuse(yaml.at, format!("`format` spells dates and times, not {kind}"));
+        }
+        if !format.contains('%') || chrono::format::StrftimeItems::new(&format).parse().is_err() {
+            return self.refuse(yaml.at, format!("`{format}` is not a strftime format, such as \"%d/%m/%Y %H:%M:%S\""));
+        }
+        Some(format)
+    }
+}

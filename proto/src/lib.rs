@@ -1,0 +1,85 @@
+//! What rowpump's processes say to each other, and how they find and trust each other.
+
+mod errors;
+pub mod etcd;
+pub mod flight;
+mod link;
+
+use rowpump_job::{Error, Job, JobText, Result};
+
+pub use self::errors::{from_status, to_status};
+pub use self::generated::*;
+pub use self::link::{Link, Links, Listener, MOST_MESSAGE_BYTES, Tls};
+
+#[allow(clippy::large_enum_variant, reason = "generated code")]
+mod generated {
+    tonic::include_proto!("rowpump.v1");
+}
+
+/// A coordinator gives work only to workers of its own version.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+impl JobSpec {
+    pub fn job_text(&self) -> JobText {
+        JobText {
+            path: self.path.clone().into(),
+            text: self.text.clone(),
+            params: self.params.clone(),
+            run_id: self.id.clone(),
+        }
+    }
+
+    pub fn parse(&self) -> Result<Job> {
+        Job::parse(&self.job_text())
+    }
+}
+
+/// The name of the staging of one of a job's destinations.
+pub fn staging_name(job: &str, destination: u32) -> String {
+    format!("{job}-{destination}")
+}
+
+impl State {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+}
+
+impl KeptOutput {
+    pub fn ticket(&self, job: &str, number: usize) -> Ticket {
+        Ticket {
+            job: job.into(),
+            destination: self.destination,
+            number: number as u32,
+            part: self.parts.get(number).cloned(),
+        }
+    }
+}
+
+/// The output that `[job name or id, output name]` means among jobs that come latest first.
+pub fn find_output<'a>(
+    jobs: impl Iterator<Item = &'a JobStatus> + Clone,
+    job: &str,
+    output: &str,
+) -> Result<(&'a JobStatus, &'a KeptOutput)> {
+    let succeeded = jobs.clone().filter(|status| status.state() == State::Succeeded);
+    let status =
+        jobs.clone().find(|status| status.id == job).or_else(|| succeeded.clone().find(|status| status.name == job));
+    let status = status.ok_or_else(|| {
+        let names: std::collections::BTreeSet<_> =
+            succeeded.filter(|status| !status.kept.is_empty()).map(|status| &status.name).collect();
+        Error::environment(format!(
+            "no job `{job}` has succeeded and kept an output{}",
+            rowpump_job::suggestion(job, names)
+        ))
+    })?;
+    let kept = status.kept.iter().find(|kept| kept.name == output).ok_or_else(|| {
+        let hint = rowpump_job::suggestion(output, status.kept.iter().map(|kept| &kept.name));
+        Error::environment(format!("the job `{job}` has no Flight output `{output}`{hint}"))
+    })?;
+    Ok((status, kept))
+}
+
+pub fn decode<M: prost::Message + Default>(bytes: &[u8]) -> Result<M> {
+    M::decode(bytes).map_err(|error| Error::invalid(format!("that is not a message of rowpump {VERSION}: {error}")))
+}
