@@ -20,6 +20,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Compiling a long expression recurses deeply.
 const STACK_BYTES: usize = 32 << 20;
+/// The allocator keeps memory for each thread, so an idle one should not stay to hoard it.
+const IDLE_THREADS_LAST: std::time::Duration = std::time::Duration::from_millis(2);
 
 fn main() -> ExitCode {
     let Arguments { command, json, log } = Arguments::parse();
@@ -32,11 +34,17 @@ fn main() -> ExitCode {
     } else {
         tokio::runtime::Builder::new_current_thread()
     };
-    let outcome = runtime.enable_all().thread_stack_size(STACK_BYTES).build().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(commands::run(command, &mut console));
-        runtime.shutdown_background();
-        outcome
-    });
+    let outcome = runtime
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .thread_keep_alive(IDLE_THREADS_LAST)
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(commands::run(command, &mut console));
+            runtime.shutdown_background();
+            outcome
+        });
     ExitCode::from(outcome.unwrap_or_else(|error| console.fail(&error)) as u8)
 }
 

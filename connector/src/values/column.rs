@@ -21,8 +21,8 @@ use crate::{Fault, FaultCode, excerpt, schema};
 pub trait Cells {
     fn count(&self) -> usize;
 
-    /// Each row's head, for the quick parsers. [`Head::NONE`] sends a row to `text`.
-    fn heads(&self) -> impl Iterator<Item = Head>;
+    /// Gives each row's head, in order, to the quick parsers. [`Head::NONE`] sends a row to `text`.
+    fn for_each_head(&self, visit: impl FnMut(usize, Head));
 
     /// `None` is NULL.
     fn text(&self, row: usize) -> Option<Cow<'_, str>>;
@@ -130,7 +130,10 @@ pub fn parse_column(cells: &impl Cells, reading: &Reading, faults: &mut Vec<Faul
         Type::Decimal { precision, scale } => {
             let limit = 10_u128.pow(precision.into());
             let fitting = move |value: i128| (value.unsigned_abs() < limit).then_some(value);
-            let quick = move |head: Head| fitting(head.decimal(mark, scale.into())?.into());
+            let short_limit = u64::try_from(limit).unwrap_or(u64::MAX);
+            let quick = move |head: Head| {
+                head.decimal(mark, scale.into()).filter(|value| value.unsigned_abs() < short_limit).map(i128::from)
+            };
             column.primitives::<Decimal128Type>(quick, |text| narrow(number::scaled(text, mark, scale), fitting))
         }
         Type::Date => {
@@ -189,12 +192,13 @@ impl<C: Cells> Parser<'_, C> {
         let count = self.cells.count();
         let mut values = vec![T::Native::default(); count];
         let mut left_over = Vec::new();
-        for (row, (value, head)) in values.iter_mut().zip(self.cells.heads()).enumerate() {
-            match quick(head) {
-                Some(parsed) => *value = parsed,
+        self.cells.for_each_head(
+            #[inline(always)]
+            |row, head| match quick(head) {
+                Some(parsed) => values[row] = parsed,
                 None => left_over.push(row),
-            }
-        }
+            },
+        );
         let mut valid = BooleanBufferBuilder::new(0);
         if !left_over.is_empty() {
             valid.append_n(count, true);

@@ -71,8 +71,8 @@ impl Cells for StringArray {
         self.len()
     }
 
-    fn heads(&self) -> impl Iterator<Item = Head> {
-        self.iter().map(|text| Head::of(text.unwrap_or_default().as_bytes()))
+    fn for_each_head(&self, mut visit: impl FnMut(usize, Head)) {
+        self.iter().enumerate().for_each(|(row, text)| visit(row, Head::of(text.unwrap_or_default().as_bytes())));
     }
 
     fn text(&self, row: usize) -> Option<Cow<'_, str>> {

@@ -2,10 +2,12 @@
 
 mod column;
 mod convert;
+mod digits;
 mod infer;
 mod number;
 mod quick;
 mod render;
+pub mod texts;
 mod time;
 
 pub use column::{Cells, Reading, parse_column};

@@ -66,22 +66,41 @@ impl Head {
     /// The number times ten to the `scale`, which is at most 18.
     #[inline(always)]
     pub(super) fn decimal(self, mark: u8, scale: usize) -> Option<i64> {
-        const LOW_BITS: u128 = u128::MAX / 255;
         let (is_negative, head) = self.unsigned();
-        let marks = head.bytes ^ (LOW_BITS * u128::from(mark));
-        let first_mark = (marks.wrapping_sub(LOW_BITS) & !marks & (LOW_BITS << 7)).trailing_zeros() as usize / 8;
-        let (digits, whole, fraction) = if first_mark < head.length.min(15) {
-            let before = (1 << (8 * first_mark)) - 1;
-            let joined = Self { bytes: (head.bytes & before) | (head.bytes >> 8 & !before), length: head.length - 1 };
-            if (first_mark == 0) | (first_mark == joined.length) | (head.length > 15) {
-                return None;
-            }
-            (joined, first_mark, joined.length - first_mark)
-        } else {
-            (head, head.length, 0)
-        };
-        let magnitude = digits.digits()?.checked_mul(*POWERS_OF_TEN.get(scale.checked_sub(fraction)?)?)?;
+        let (digits, whole, fraction) =
+            if head.length <= 8 { head.short_decimal(mark)? } else { head.long_decimal(mark)? };
+        let magnitude = digits.checked_mul(*POWERS_OF_TEN.get(scale.checked_sub(fraction)?)?)?;
         signed(is_negative, magnitude).filter(|_| !head.has_leading_zero(whole))
+    }
+
+    /// The digits without their mark, and how many stood before and after it.
+    #[inline(always)]
+    fn short_decimal(self, mark: u8) -> Option<(u64, usize, usize)> {
+        const LOW_BITS: u64 = u64::MAX / 255;
+        let bytes = self.bytes as u64;
+        let marks = bytes ^ (LOW_BITS * u64::from(mark));
+        let first_mark = marks.wrapping_sub(LOW_BITS) & !marks & (LOW_BITS << 7);
+        let whole = first_mark.trailing_zeros() as usize / 8;
+        if whole >= self.length {
+            return Some((self.digits()?, self.length, 0));
+        }
+        let before = (first_mark ^ (first_mark - 1)) >> 8;
+        let joined = Self { bytes: ((bytes & before) | (bytes >> 8 & !before)).into(), length: self.length - 1 };
+        Some((joined.digits().filter(|_| (whole > 0) & (whole < joined.length))?, whole, joined.length - whole))
+    }
+
+    #[inline(never)]
+    fn long_decimal(self, mark: u8) -> Option<(u64, usize, usize)> {
+        let Some(whole) = self.bytes.to_le_bytes()[..15].get(..self.length)?.iter().position(|&byte| byte == mark)
+        else {
+            return Some((self.digits()?, self.length, 0));
+        };
+        let fraction = Self { bytes: self.bytes >> (8 * whole + 8), length: self.length - whole - 1 };
+        Some((
+            Self { length: whole, ..self }.digits()? * POWERS_OF_TEN[fraction.length] + fraction.digits()?,
+            whole,
+            fraction.length,
+        ))
     }
 
     /// `2027-01-02`, as days since 1970. The 29th of February is left to the general parser.

@@ -2,85 +2,171 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, AsArray, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, GenericStringArray, OffsetSizeTrait, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Field, Fields, Float32Type, Float64Type, Int32Type, Int64Type,
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use chrono::{Datelike, NaiveDate};
 use rowpump_job::{Error, Result, Type};
 
+use super::digits::{write_date, write_decimal};
+use super::texts::{self, Texts};
 use crate::schema;
-
-type ByRow<'a, T> = Box<dyn Fn(usize) -> T + 'a>;
 
 /// One column's values as text.
 pub struct Renderer<'a> {
     nulls: Option<NullBuffer>,
-    form: Form<'a>,
+    form: Box<dyn Form + 'a>,
     /// Whether JSON takes its text without quotes.
     is_bare: bool,
 }
 
-enum Form<'a> {
-    Integer(&'a [i32]),
-    BigInt(&'a [i64]),
-    Real(&'a [f32]),
-    Double(&'a [f64]),
-    Decimal(&'a [i128], usize),
-    Date(&'a [i32]),
-    Text(&'a StringArray),
-    Binary(ByRow<'a, &'a [u8]>),
-    Uuid(ByRow<'a, &'a [u8]>),
-    List(ByRow<'a, Range<usize>>, Box<Renderer<'a>>),
-    Object(RowRenderer<'a>),
-    Other(ArrayFormatter<'a>),
+/// Any function that appends a row's value. Through this, a loop over rows is compiled for each of them.
+trait Form {
+    fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<()>;
+
+    fn write_all(&self, rows: Range<usize>, nulls: Option<&NullBuffer>, texts: &mut Texts) -> Result<()> {
+        let mut outcome = Ok(());
+        texts.extend(
+            rows.len(),
+            #[inline(always)]
+            |index, out| {
+                if nulls.is_none_or(|nulls| nulls.is_valid(rows.start + index))
+                    && let Err(error) = self.write(rows.start + index, out)
+                {
+                    outcome = Err(error);
+                }
+            },
+        );
+        outcome
+    }
+}
+
+impl<F: Fn(usize, &mut Vec<u8>) -> Result<()>> Form for F {
+    #[inline(always)]
+    fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
+        self(row, out)
+    }
+}
+
+fn fallible<'a>(write: impl Fn(usize, &mut Vec<u8>) -> Result<()> + 'a) -> Box<dyn Form + 'a> {
+    Box::new(write)
+}
+
+fn form<'a>(write: impl Fn(usize, &mut Vec<u8>) + 'a) -> Box<dyn Form + 'a> {
+    fallible(
+        #[inline(always)]
+        move |row, out| {
+            write(row, out);
+            Ok(())
+        },
+    )
+}
+
+fn decimals<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &dyn Array, scale: usize) -> Box<dyn Form + '_> {
+    let values: &[T::Native] = array.as_primitive::<T>().values();
+    form(
+        #[inline(always)]
+        move |row, out| write_decimal(values[row].into(), scale, out),
+    )
+}
+
+fn floats<T: ArrowPrimitiveType<Native: ryu::Float>>(array: &dyn Array) -> Box<dyn Form + '_> {
+    let values = array.as_primitive::<T>();
+    form(|row, out| out.extend_from_slice(ryu::Buffer::new().format(values.value(row)).as_bytes()))
+}
+
+fn strings<O: OffsetSizeTrait>(values: &GenericStringArray<O>) -> Box<dyn Form + '_> {
+    let (bytes, offsets) = (values.value_data(), values.value_offsets());
+    form(
+        #[inline(always)]
+        |row, out| texts::append(out, &bytes[offsets[row].as_usize()..], (offsets[row + 1] - offsets[row]).as_usize()),
+    )
+}
+
+fn binary<'a>(bytes: impl Fn(usize) -> &'a [u8] + 'a) -> Box<dyn Form + 'a> {
+    form(move |row, out| out.extend("0x".bytes().chain(hex::encode_upper(bytes(row)).bytes())))
+}
+
+fn list<'a>(
+    item: &Field,
+    items: &'a dyn Array,
+    range: impl Fn(usize) -> Range<usize> + 'a,
+) -> Result<Box<dyn Form + 'a>> {
+    let items = Renderer::new(item, items)?;
+    Ok(fallible(move |row, out| write_joined(b"[]", range(row), out, |item, out| items.write_json(item, out))))
+}
+
+fn form_of<'a>(field: &Field, array: &'a dyn Array) -> Result<Box<dyn Form + 'a>> {
+    Ok(match array.data_type() {
+        DataType::Int32 => decimals::<Int32Type>(array, 0),
+        DataType::Int64 => decimals::<Int64Type>(array, 0),
+        &DataType::Decimal128(_, scale @ 0..) => decimals::<Decimal128Type>(array, scale as usize),
+        DataType::Float32 => floats::<Float32Type>(array),
+        DataType::Float64 => floats::<Float64Type>(array),
+        DataType::Date32 => {
+            let days: &[i32] = array.as_primitive::<Date32Type>().values();
+            fallible(
+                #[inline(always)]
+                |row, out| write_date(days[row], out),
+            )
+        }
+        DataType::Utf8 => strings(array.as_string::<i32>()),
+        DataType::LargeUtf8 => strings(array.as_string::<i64>()),
+        DataType::Utf8View => {
+            let values = array.as_string_view();
+            form(|row, out| out.extend_from_slice(values.value(row).as_bytes()))
+        }
+        DataType::Binary => binary(|row| array.as_binary::<i32>().value(row)),
+        DataType::LargeBinary => binary(|row| array.as_binary::<i64>().value(row)),
+        DataType::BinaryView => binary(|row| array.as_binary_view().value(row)),
+        DataType::FixedSizeBinary(_) if schema::type_of(field) == Some(Type::Uuid) => form(|row, out| {
+            out.extend(
+                uuid::Uuid::from_slice(array.as_fixed_size_binary().value(row)).unwrap_or_default().to_string().bytes(),
+            );
+        }),
+        DataType::FixedSizeBinary(_) => binary(|row| array.as_fixed_size_binary().value(row)),
+        DataType::List(item) => list(item, array.as_list::<i32>().values(), ranges(array.as_list::<i32>().offsets()))?,
+        DataType::LargeList(item) => {
+            list(item, array.as_list::<i64>().values(), ranges(array.as_list::<i64>().offsets()))?
+        }
+        DataType::Map(entry, _) => list(entry, array.as_map().entries(), ranges(array.as_map().offsets()))?,
+        &DataType::FixedSizeList(ref item, size) => {
+            list(item, array.as_fixed_size_list().values(), move |row| row * size as usize..(row + 1) * size as usize)?
+        }
+        DataType::Struct(fields) => {
+            let fields = RowRenderer::of(fields, array.as_struct().columns())?;
+            fallible(move |row, out| fields.write(row, out))
+        }
+        _ => {
+            let formatter =
+                ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false)).map_err(Error::data)?;
+            fallible(move |row, out| formatter.value(row).write(&mut Appender(out)).map_err(Error::data))
+        }
+    })
+}
+
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl std::fmt::Write for Appender<'_> {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.extend_from_slice(text.as_bytes());
+        Ok(())
+    }
 }
 
 impl<'a> Renderer<'a> {
     pub fn new(field: &Field, array: &'a dyn Array) -> Result<Self> {
-        let list = |item: &Field, items: &'a dyn Array, range| {
-            Ok::<_, Error>(Form::List(range, Box::new(Self::new(item, items)?)))
-        };
-        let form = match array.data_type() {
-            DataType::Int32 => Form::Integer(array.as_primitive::<Int32Type>().values()),
-            DataType::Int64 => Form::BigInt(array.as_primitive::<Int64Type>().values()),
-            DataType::Float32 => Form::Real(array.as_primitive::<Float32Type>().values()),
-            DataType::Float64 => Form::Double(array.as_primitive::<Float64Type>().values()),
-            &DataType::Decimal128(_, scale @ 0..) => {
-                Form::Decimal(array.as_primitive::<Decimal128Type>().values(), scale as usize)
-            }
-            DataType::Date32 => Form::Date(array.as_primitive::<Date32Type>().values()),
-            DataType::Utf8 => Form::Text(array.as_string()),
-            DataType::Binary => Form::Binary(Box::new(|row| array.as_binary::<i32>().value(row))),
-            DataType::LargeBinary => Form::Binary(Box::new(|row| array.as_binary::<i64>().value(row))),
-            DataType::BinaryView => Form::Binary(Box::new(|row| array.as_binary_view().value(row))),
-            DataType::FixedSizeBinary(_) => {
-                let bytes = Box::new(|row| array.as_fixed_size_binary().value(row));
-                if schema::type_of(field) == Some(Type::Uuid) { Form::Uuid(bytes) } else { Form::Binary(bytes) }
-            }
-            DataType::List(item) => {
-                list(item, array.as_list::<i32>().values(), ranges(array.as_list::<i32>().offsets()))?
-            }
-            DataType::LargeList(item) => {
-                list(item, array.as_list::<i64>().values(), ranges(array.as_list::<i64>().offsets()))?
-            }
-            DataType::Map(entry, _) => list(entry, array.as_map().entries(), ranges(array.as_map().offsets()))?,
-            DataType::FixedSizeList(item, size) => {
-                let size = *size as usize;
-                list(item, array.as_fixed_size_list().values(), Box::new(move |row| row * size..(row + 1) * size))?
-            }
-            DataType::Struct(fields) => Form::Object(RowRenderer::of(fields, array.as_struct().columns())?),
-            _ => Form::Other(
-                ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false)).map_err(Error::data)?,
-            ),
-        };
+        use DataType::{Boolean, FixedSizeList, LargeList, List, Map, Struct};
         let data_type = array.data_type();
         let is_bare = data_type.is_numeric()
-            || *data_type == DataType::Boolean
-            || matches!(form, Form::List(..) | Form::Object(_));
-        Ok(Self { nulls: array.logical_nulls(), form, is_bare })
+            || matches!(data_type, Boolean | List(_) | LargeList(_) | FixedSizeList(..) | Map(..) | Struct(_));
+        Ok(Self {
+            nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0),
+            form: form_of(field, array)?,
+            is_bare,
+        })
     }
 
     #[inline]
@@ -89,25 +175,13 @@ impl<'a> Renderer<'a> {
     }
 
     /// Appends a value that is not NULL.
-    #[inline]
     pub fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        match &self.form {
-            Form::Integer(values) => out.extend_from_slice(itoa::Buffer::new().format(values[row]).as_bytes()),
-            Form::BigInt(values) => out.extend_from_slice(itoa::Buffer::new().format(values[row]).as_bytes()),
-            Form::Real(values) => out.extend_from_slice(ryu::Buffer::new().format(values[row]).as_bytes()),
-            Form::Double(values) => out.extend_from_slice(ryu::Buffer::new().format(values[row]).as_bytes()),
-            Form::Decimal(values, scale) => write_decimal(values[row], *scale, out),
-            Form::Date(values) => write_date(values[row], out)?,
-            Form::Text(values) => out.extend_from_slice(values.value(row).as_bytes()),
-            Form::Binary(bytes) => out.extend("0x".bytes().chain(hex::encode_upper(bytes(row)).bytes())),
-            Form::Uuid(bytes) => {
-                out.extend(uuid::Uuid::from_slice(bytes(row)).map_err(Error::internal)?.to_string().bytes())
-            }
-            Form::List(range, items) => write_joined(b"[]", range(row), out, |item, out| items.write_json(item, out))?,
-            Form::Object(fields) => fields.write(row, out)?,
-            Form::Other(formatter) => out.extend(formatter.value(row).try_to_string().map_err(Error::data)?.bytes()),
-        }
-        Ok(())
+        self.form.write(row, out)
+    }
+
+    /// Adds a text for each of the rows, which is empty for NULL.
+    pub fn write_all(&self, rows: Range<usize>, texts: &mut Texts) -> Result<()> {
+        self.form.write_all(rows, self.nulls.as_ref(), texts)
     }
 
     /// A value as a message shows it.
@@ -147,7 +221,7 @@ impl<'a> RowRenderer<'a> {
         Self::of(rows.schema_ref().fields(), rows.columns())
     }
 
-    fn of(fields: &Fields, arrays: &'a [arrow::array::ArrayRef]) -> Result<Self> {
+    fn of(fields: &Fields, arrays: &'a [ArrayRef]) -> Result<Self> {
         let key = |field: &Field| format!("{}:", serde_json::Value::from(field.name().as_str()));
         let columns = fields.iter().zip(arrays).map(|(field, array)| Ok((key(field), Renderer::new(field, array)?)));
         Ok(Self { columns: columns.collect::<Result<_>>()? })
@@ -168,8 +242,8 @@ impl<'a> RowRenderer<'a> {
     }
 }
 
-fn ranges<'a, O: arrow::array::OffsetSizeTrait>(offsets: &'a [O]) -> ByRow<'a, Range<usize>> {
-    Box::new(|row| offsets[row].as_usize()..offsets[row + 1].as_usize())
+fn ranges<O: OffsetSizeTrait>(offsets: &[O]) -> impl Fn(usize) -> Range<usize> {
+    |row| offsets[row].as_usize()..offsets[row + 1].as_usize()
 }
 
 fn write_joined(
@@ -186,38 +260,5 @@ fn write_joined(
         write(item, out)?;
     }
     out.push(brackets[1]);
-    Ok(())
-}
-
-#[inline]
-fn write_decimal(value: i128, scale: usize, out: &mut Vec<u8>) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = match u64::try_from(value.unsigned_abs()) {
-        Ok(short) => buffer.format(short),
-        Err(_) => buffer.format(value.unsigned_abs()),
-    };
-    if value < 0 {
-        out.push(b'-');
-    }
-    let (whole, fraction) = digits.as_bytes().split_at(digits.len().saturating_sub(scale));
-    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
-    if scale > 0 {
-        out.push(b'.');
-        out.extend(std::iter::repeat_n(b'0', scale - fraction.len()).chain(fraction.iter().copied()));
-    }
-}
-
-#[inline]
-fn write_date(days: i32, out: &mut Vec<u8>) -> Result<()> {
-    let date = NaiveDate::from_epoch_days(days)
-        .ok_or_else(|| Error::data(format!("the date {days} days from 1970 has no spelling")))?;
-    let digit = |value: u32, place: u32| b'0' + (value / place % 10) as u8;
-    match (date.year() as u32, date.month(), date.day()) {
-        (year @ 0..=9999, month, day) => {
-            out.extend_from_slice(&[digit(year, 1000), digit(year, 100), digit(year, 10), digit(year, 1)]);
-            out.extend_from_slice(&[b'-', digit(month, 10), digit(month, 1), b'-', digit(day, 10), digit(day, 1)]);
-        }
-        _ => out.extend(date.to_string().bytes()),
-    }
     Ok(())
 }

@@ -6,13 +6,15 @@ mod writers;
 
 use std::collections::BTreeMap;
 
-use arrow::array::{ArrayRef, BooleanBufferBuilder, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::take_arrays;
+use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
+use rowpump_connector::values::texts;
 use rowpump_connector::{Chunk, Fault, Reader, arrow_failure, schema};
 use rowpump_job::{Component, Disposition, Error, Result, StepKind};
 use rowpump_proto::{Counts, Failure, Receipt};
+use std::sync::Arc;
 
 use self::rejects::{Exception, Rejects};
 use self::writers::{OpenStage, Writers};
@@ -219,6 +221,11 @@ impl Flow {
 
     fn take(&self, columns: &[ArrayRef], indices: Vec<u32>) -> Result<(Vec<ArrayRef>, UInt32Array)> {
         let origins = UInt32Array::from_iter_values(indices.iter().map(|&row| self.origins.value(row as usize)));
-        Ok((take_arrays(columns, &UInt32Array::from(indices), None).map_err(arrow_failure)?, origins))
+        let indices = UInt32Array::from(indices);
+        let taken = columns.iter().map(|column| match column.as_string_opt() {
+            Some(strings) => Ok(Arc::new(texts::take(strings, indices.values())) as ArrayRef),
+            None => take(column, &indices, None).map_err(arrow_failure),
+        });
+        Ok((taken.collect::<Result<_>>()?, origins))
     }
 }

@@ -4,13 +4,17 @@ use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 
 use arrow::array::{BooleanBufferBuilder, StringArray};
-use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::buffer::NullBuffer;
+use rowpump_connector::values::texts::{self, Texts};
 use rowpump_connector::values::{Cells, Head, Inferred};
 use rowpump_connector::{Fault, FaultCode, excerpt};
 use rowpump_job::{CsvOptions, Type};
 
 use super::blocks::Blocks;
 use super::index::Row;
+
+/// The room for a column of text is judged from one row in this many.
+const SAMPLE_EVERY: usize = 16;
 
 /// What all the columns of a block have in common.
 pub struct Block<'a> {
@@ -73,17 +77,23 @@ impl<'a> Column<'a> {
         Self { block, field: field as u32, name, inferred, findings: RefCell::default() }
     }
 
-    /// Where the field's content is, and whether there are quotes around that.
+    /// Where each row's content is, and whether there are quotes around that.
     #[inline(always)]
-    fn content(&self, row: &Row) -> (usize, usize, bool) {
-        let bytes = &self.block.blocks.bytes;
-        let (start, end) = self.block.blocks.index.field(row, self.field);
-        match self.block.quote {
-            Some(quote) if bytes[start] == quote && end - start >= 2 && bytes[end - 1] == quote => {
-                (start + 1, end - 1, true)
-            }
-            _ => (start, end, false),
-        }
+    fn contents(&self) -> impl Fn(usize) -> (usize, usize, bool) + use<'a> {
+        let Block { blocks, rows, quote, .. } = *self.block;
+        let (bytes, ends, field): (&[u8], &[u32], _) = (&blocks.bytes, &blocks.index.ends, self.field);
+        std::convert::identity(
+            #[inline(always)]
+            move |row: usize| {
+                let (start, end) = rows[row].field(ends, field);
+                match quote {
+                    Some(quote) if bytes[start] == quote && end - start >= 2 && bytes[end - 1] == quote => {
+                        (start + 1, end - 1, true)
+                    }
+                    _ => (start, end, false),
+                }
+            },
+        )
     }
 
     fn refuse(&self, row: usize, code: FaultCode, message: String) -> Option<Cow<'a, str>> {
@@ -119,17 +129,22 @@ impl Cells for Column<'_> {
     }
 
     #[inline(always)]
-    fn heads(&self) -> impl Iterator<Item = Head> {
-        let bytes = &self.block.blocks.bytes;
+    fn for_each_head(&self, mut visit: impl FnMut(usize, Head)) {
+        let (bytes, content): (&[u8], _) = (&self.block.blocks.bytes, self.contents());
         let null_looks_like_a_value =
             self.block.options.null_text.starts_with(|first: char| first == '-' || first.is_ascii_digit());
         let usable = if null_looks_like_a_value { 0 } else { usize::MAX };
-        self.block.rows.iter().map(move |row| {
-            let (start, end, _) = self.content(row);
-            bytes[start..]
-                .first_chunk()
-                .map_or(Head::NONE, |head| Head { bytes: u128::from_le_bytes(*head), length: (end - start) & usable })
-        })
+        for row in 0..self.count() {
+            let (start, end, _) = content(row);
+            let head = bytes.get(start..start + 16).and_then(<[u8]>::first_chunk);
+            visit(
+                row,
+                head.map_or(Head::NONE, |head| Head {
+                    bytes: u128::from_le_bytes(*head),
+                    length: (end - start) & usable,
+                }),
+            );
+        }
     }
 
     fn text(&self, index: usize) -> Option<Cow<'_, str>> {
@@ -159,45 +174,36 @@ impl Cells for Column<'_> {
     }
 
     fn strings(&self) -> StringArray {
-        /// Short values are copied as this many bytes, which takes no call and no loop.
-        const STRIDE: usize = 32;
         let (block, count) = (self.block, self.count());
         if self.inferred.is_some() || !block.is_text() || !block.options.null_text.is_empty() {
             return (0..count).map(|row| self.text(row)).collect();
         }
-        let Blocks { bytes, index, .. } = block.blocks;
-        let room: usize =
-            block.rows.iter().map(|row| index.field(row, self.field)).map(|(start, end)| end - start).sum();
-        let (mut values, mut offsets) = (vec![0; room + STRIDE], vec![0; count + 1]);
+        let (bytes, content): (&[u8], _) = (&block.blocks.bytes, self.contents());
+        let inner_quote = block.quote.filter(|_| block.blocks.index.has_inner_quotes);
+        let sampled: usize = (0..count).step_by(SAMPLE_EVERY).map(&content).map(|(start, end, _)| end - start).sum();
+        let mut texts = Texts::with_capacity(count, (sampled * SAMPLE_EVERY * 5 / 4).min(block.blocks.filled));
         let mut valid = BooleanBufferBuilder::new(count);
         valid.append_n(count, true);
-        let mut length = 0;
-        for (number, (row, offset)) in block.rows.iter().zip(&mut offsets[1..]).enumerate() {
-            let (start, end, is_quoted) = self.content(row);
-            let needs_unquoting = index.has_inner_quotes
-                && block.quote.is_some_and(|quote| {
+        texts.extend(
+            count,
+            #[inline(always)]
+            |row, out| {
+                let (start, end, is_quoted) = content(row);
+                if inner_quote.is_some_and(|quote| {
                     if is_quoted { bytes[start..end].contains(&quote) } else { bytes[start] == quote }
-                });
-            if needs_unquoting || (start == end && !is_quoted) {
-                let text = if needs_unquoting { self.text(number) } else { None };
-                valid.set_bit(number, text.is_some());
-                let text = text.unwrap_or_default();
-                values[length..length + text.len()].copy_from_slice(text.as_bytes());
-                length += text.len();
-            } else {
-                values[length..length + STRIDE].copy_from_slice(&bytes[start..start + STRIDE]);
-                if end - start > STRIDE {
-                    values[length..length + end - start].copy_from_slice(&bytes[start..end]);
+                }) {
+                    let text = self.text(row);
+                    valid.set_bit(row, text.is_some());
+                    out.extend_from_slice(text.unwrap_or_default().as_bytes());
+                } else if start == end && !is_quoted {
+                    valid.set_bit(row, false);
+                } else {
+                    texts::append(out, &bytes[start..], end - start);
                 }
-                length += end - start;
-            }
-            *offset = length as i32;
-        }
-        values.truncate(length);
-        let nulls = Some(NullBuffer::new(valid.finish())).filter(|nulls| nulls.null_count() > 0);
-        // SAFETY: the block is valid UTF-8, and each value was cut from it beside ASCII bytes. The offsets
-        // start at 0, never fall, and end at the length of `values`, which is below the limit on a row.
-        unsafe { StringArray::new_unchecked(OffsetBuffer::new_unchecked(offsets.into()), values.into(), nulls) }
+            },
+        );
+        // SAFETY: the block is valid UTF-8, and each value was cut from it beside ASCII bytes.
+        unsafe { texts.into_array(Some(NullBuffer::new(valid.finish())).filter(|nulls| nulls.null_count() > 0)) }
     }
 }
 

@@ -18,6 +18,23 @@ pub struct Row {
     pub line: u32,
 }
 
+impl Row {
+    /// Where a field is, with its quotes. One that the row lacks is empty.
+    #[inline(always)]
+    pub fn field(&self, ends: &[u32], field: u32) -> (usize, usize) {
+        let at = self.first as usize + field as usize;
+        if field >= self.fields {
+            std::hint::cold_path();
+            let end = ends[(self.first + self.fields - 1) as usize] as usize;
+            (end, end)
+        } else if field == 0 {
+            (self.start as usize, ends[at] as usize)
+        } else {
+            (ends[at - 1] as usize + 1, ends[at] as usize)
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Index {
     /// For each field, the offset of the byte after it. It has spare room at its end.
@@ -125,13 +142,8 @@ impl Index {
         self.ends[(row.first + row.fields - 1) as usize] as usize
     }
 
-    /// Where a field is, with its quotes. One that the row lacks is empty.
-    #[inline(always)]
     pub fn field(&self, row: &Row, field: u32) -> (usize, usize) {
-        let at = (row.first + field.min(row.fields - 1)) as usize;
-        let end = self.ends[at] as usize;
-        let start = if field == 0 { row.start as usize } else { self.ends[at.saturating_sub(1)] as usize + 1 };
-        (if field < row.fields { start } else { end }, end)
+        row.field(&self.ends, field)
     }
 
     pub fn is_blank(&self, row: &Row) -> bool {

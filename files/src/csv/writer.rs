@@ -1,15 +1,21 @@
 //! Writes CSV that reads back as the same values: NULL is an empty field, and `""` the empty string.
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{DataType, SchemaRef};
+use std::ops::Range;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, SchemaRef};
 use rowpump_connector::values::Renderer;
+use rowpump_connector::values::texts::{STRIDE, Texts, append};
 use rowpump_connector::{Encoder, Fault, FaultCode, Stage, excerpt};
 use rowpump_job::{CsvOptions, Error, Quoting, Result};
 
+/// Each column is rendered in a loop of its own, for few enough rows that all of them stay in cache.
+const ROWS_AT_ONCE: usize = 1024;
 const FLUSH_AT: usize = 256 << 10;
 
 pub fn stream_encoder(options: &CsvOptions, schema: &SchemaRef, stage: Box<dyn Stage>) -> Result<Box<dyn Encoder>> {
-    Ok(Box::new(CsvEncoder { buffer: header(options, schema)?, style: Style::new(options), stage }))
+    let fields = (0..=schema.fields().len()).map(|_| Texts::with_capacity(0, 0)).collect();
+    Ok(Box::new(CsvEncoder { fields, buffer: header(options, schema)?, style: Style::new(options), stage }))
 }
 
 /// Empty if the options ask for none.
@@ -45,15 +51,17 @@ pub fn refusals(options: &CsvOptions, rows: &RecordBatch) -> Result<Vec<Fault>> 
         return Ok(faults);
     }
     let style = Style::new(options);
-    let mut text = Vec::new();
-    for column in style.columns(rows)? {
-        for row in (0..rows.num_rows()).filter(|&row| !column.values.is_null(row)) {
-            text.clear();
-            column.write(row, &mut text)?;
-            if style.needs_quotes(&text) {
-                let message =
-                    format!("{} needs quotes, but `quoting` is `never`", excerpt(&String::from_utf8_lossy(&text)));
-                faults.push(Fault { row, code: FaultCode::Refused, column: Some(column.name.into()), message });
+    for (field, array) in rows.schema_ref().fields().iter().zip(rows.columns()) {
+        let (values, mut texts) = (Renderer::new(field, array)?, Texts::with_capacity(0, 0));
+        style.render(field, &values, 0..rows.num_rows(), &mut texts)?;
+        for row in (0..rows.num_rows()).filter(|&row| !values.is_null(row)) {
+            let (from, length) = texts.from(row);
+            if style.needs_quotes(&from[..length]) {
+                let message = format!(
+                    "{} needs quotes, but `quoting` is `never`",
+                    excerpt(&String::from_utf8_lossy(&from[..length]))
+                );
+                faults.push(Fault { row, code: FaultCode::Refused, column: Some(field.name().clone()), message });
             }
         }
     }
@@ -64,14 +72,6 @@ struct Style {
     options: CsvOptions,
     delimiter: u8,
     is_special: [bool; 256],
-}
-
-struct Column<'a> {
-    name: &'a str,
-    values: Renderer<'a>,
-    /// Whether no value can need quotes, so that none has to be looked at.
-    is_plain: bool,
-    has_decimal_comma: bool,
 }
 
 impl Style {
@@ -102,70 +102,100 @@ impl Style {
         out.push(quote);
     }
 
-    fn columns<'a>(&self, rows: &'a RecordBatch) -> Result<Vec<Column<'a>>> {
-        let columns = rows.schema_ref().fields().iter().zip(rows.columns()).map(|(field, array)| {
-            let data_type = field.data_type();
-            let has_decimal_comma = self.options.decimal == b',' && data_type.is_numeric();
-            let is_plain = match array.as_string_opt::<i32>() {
-                Some(texts) => {
-                    let bytes = texts.value_data();
-                    memchr::memchr3(self.delimiter, b'\r', b'\n', bytes)
-                        .or_else(|| memchr::memchr(self.options.quote, bytes))
-                        .is_none()
-                        && texts.offsets().lengths().all(|length| length > 0)
-                }
-                None => (data_type.is_numeric() || *data_type == DataType::Date32) && !has_decimal_comma,
-            };
-            let is_plain = is_plain && self.options.null_text.is_empty();
-            Ok(Column { name: field.name(), values: Renderer::new(field, array)?, is_plain, has_decimal_comma })
-        });
-        columns.collect()
-    }
-}
-
-impl Column<'_> {
-    #[inline]
-    fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        let start = out.len();
-        self.values.write(row, out).map_err(|error| error.within(format!("column `{}`", self.name)))?;
-        if self.has_decimal_comma {
-            out[start..].iter_mut().filter(|byte| **byte == b'.').for_each(|point| *point = b',');
+    /// Replaces `texts` with the rows' values, without quotes.
+    fn render(&self, field: &Field, values: &Renderer, rows: Range<usize>, texts: &mut Texts) -> Result<()> {
+        texts.clear();
+        values.write_all(rows, texts).map_err(|error| error.within(format!("column `{}`", field.name())))?;
+        if self.options.decimal == b',' && field.data_type().is_numeric() {
+            texts.bytes.iter_mut().filter(|byte| **byte == b'.').for_each(|point| *point = b',');
         }
+        Ok(())
+    }
+
+    /// Replaces `texts` with the rows' fields, as the file has them.
+    fn fields(
+        &self,
+        field: &Field,
+        values: &Renderer,
+        rows: Range<usize>,
+        texts: &mut Texts,
+        spare: &mut Texts,
+    ) -> Result<()> {
+        self.render(field, values, rows.clone(), texts)?;
+        let CsvOptions { quoting, quote, ref null_text, .. } = self.options;
+        let quote = if quoting == Quoting::Never { self.delimiter } else { quote };
+        let mut specials = memchr::memchr2_iter(self.delimiter, quote, &texts.bytes).peekable();
+        let is_simple =
+            quoting != Quoting::Always && null_text.is_empty() && memchr::memchr2(b'\r', b'\n', &texts.bytes).is_none();
+        let is_empty_text = |(ends, row): (&[i32], usize)| ends[0] == ends[1] && !values.is_null(row);
+        if !is_simple || specials.peek().is_some() || texts.offsets.windows(2).zip(rows.clone()).any(is_empty_text) {
+            spare.clear();
+            spare.extend(rows.len(), |index, out| {
+                if values.is_null(rows.start + index) {
+                    return out.extend_from_slice(null_text.as_bytes());
+                }
+                let ((from, length), start) = (texts.from(index), out.len());
+                append(out, from, length);
+                let has_special =
+                    std::iter::from_fn(|| specials.next_if(|&at| at < texts.offsets[index + 1] as usize)).count() > 0;
+                if has_special
+                    || if is_simple {
+                        length == 0
+                    } else {
+                        quoting == Quoting::Always || self.needs_quotes(&from[..length])
+                    }
+                {
+                    self.quote(out, start);
+                }
+            });
+            std::mem::swap(texts, spare);
+        }
+        texts.bytes.extend_from_slice(&[0; STRIDE]);
         Ok(())
     }
 }
 
 struct CsvEncoder {
     style: Style,
+    /// One for each column, and a spare.
+    fields: Vec<Texts>,
     buffer: Vec<u8>,
     stage: Box<dyn Stage>,
 }
 
 impl Encoder for CsvEncoder {
-    fn write(&mut self, rows: &RecordBatch) -> Result<()> {
-        let (style, out) = (&self.style, &mut self.buffer);
-        let options = &style.options;
-        let columns = style.columns(rows)?;
-        for row in 0..rows.num_rows() {
-            for column in &columns {
-                if column.values.is_null(row) {
-                    out.extend_from_slice(options.null_text.as_bytes());
-                } else {
-                    let start = out.len();
-                    column.write(row, out)?;
-                    if options.quoting == Quoting::Always || (!column.is_plain && style.needs_quotes(&out[start..])) {
-                        style.quote(out, start);
-                    }
-                }
-                out.push(style.delimiter);
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let columns = batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .zip(batch.columns())
+            .map(|(field, array)| Ok((field, Renderer::new(field, array)?)));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let Some((spare, fields)) = self.fields.split_last_mut() else { return Ok(()) };
+        let (delimiter, has_return) = (self.style.delimiter, self.style.options.line_end.len() > 1);
+        let mut out = std::mem::take(&mut self.buffer);
+        for first in (0..batch.num_rows()).step_by(ROWS_AT_ONCE) {
+            let rows = first..batch.num_rows().min(first + ROWS_AT_ONCE);
+            for ((field, values), texts) in columns.iter().zip(fields.iter_mut()) {
+                self.style.fields(field, values, rows.clone(), texts, spare)?;
             }
-            out.pop();
-            out.extend_from_slice(options.line_end.as_bytes());
+            for row in 0..rows.len() {
+                for texts in fields.iter() {
+                    let (from, length) = texts.from(row);
+                    append(&mut out, from, length);
+                    out.push(delimiter);
+                }
+                out.pop();
+                out.extend(has_return.then_some(b'\r'));
+                out.push(b'\n');
+            }
             if out.len() >= FLUSH_AT {
-                self.stage.write_all(out)?;
+                self.stage.write_all(&out)?;
                 out.clear();
             }
         }
+        self.buffer = out;
         Ok(())
     }
 

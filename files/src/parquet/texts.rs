@@ -8,6 +8,7 @@ use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 use parquet::schema::types::ColumnDescPtr;
+use rowpump_connector::values::texts::append;
 
 use super::bits;
 use super::dictionary::{Dictionary, Key};
@@ -69,11 +70,13 @@ impl Texts {
     }
 
     fn append(&mut self, texts: &StringArray) {
+        let mut plain = std::mem::take(&mut self.plain);
         for_each_value(texts, |from, length| {
-            self.plain.extend_from_slice(&(length as u32).to_le_bytes());
-            self.plain.extend_from_slice(&from[..length]);
+            plain.extend_from_slice(&(length as u32).to_le_bytes());
+            append(&mut plain, from, length);
             self.bounds.include(from, length);
         });
+        self.plain = plain;
     }
 
     fn close_page(&mut self, scratch: &mut Scratch) -> Result<()> {
