@@ -15,9 +15,6 @@ use tracing_subscriber::EnvFilter;
 use crate::arguments::{Arguments, Command};
 use crate::console::Console;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Compiling a long expression recurses deeply.
 const STACK_BYTES: usize = 32 << 20;
 /// The allocator keeps memory for each thread, so an idle one should not stay to hoard it.

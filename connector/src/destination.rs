@@ -53,6 +53,12 @@ pub struct Piece {
     pub rows: u64,
 }
 
+impl Piece {
+    /// How the name starts of a published piece that has come from another worker. A late call to close
+    /// the staging cannot know of it, and must not take it for a leftover.
+    pub const MOVED: &str = "moved-";
+}
+
 /// Who can see staged pieces.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
@@ -71,8 +77,8 @@ pub trait Target: Send + Sync {
     fn stage(&self, staging: &str, piece: &str) -> Result<Box<dyn Stage>>;
 
     /// Does all that can fail: checks the pieces, which are in source order, and makes them durable in
-    /// their final form. Returns what `publish` needs. No other call has the name `attempt`.
-    fn prepare(&self, staging: &str, attempt: &str, schema: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>>;
+    /// their final form. Returns what `publish` needs, which no repeat of this call can make again.
+    fn prepare(&self, staging: &str, schema: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>>;
 
     /// Shows what was prepared, by consuming it, so that a repeated call finds nothing to do. An error
     /// of the kind `Data` means that it never can.
@@ -102,7 +108,7 @@ pub fn write_whole(
             encoder.write(&batch)?;
         }
         pieces.push(Piece { name: "rows".into(), bytes: encoder.finish()?, rows });
-        target.publish(&staging, &target.prepare(&staging, "whole", schema, &pieces)?)?;
+        target.publish(&staging, &target.prepare(&staging, schema, &pieces)?)?;
         Ok(rows)
     };
     let written: Result<u64> = commit();

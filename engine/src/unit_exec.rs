@@ -15,7 +15,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use datafusion::prelude::SessionConfig;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
-use rowpump_job::{Error, Result};
+use rowpump_job::{Error, Result, catch_panic};
 use rowpump_proto::{Receipt, Unit, Update};
 
 use crate::Engine;
@@ -108,9 +108,7 @@ impl ExecutionPlan for UnitExec {
                 }
                 !sender.is_closed()
             });
-            let outcome =
-                std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| engine.perform(&unit, &mut watcher)));
-            let outcome = outcome.unwrap_or_else(|panic| Err(crate::unit::panic_failure(panic.as_ref())));
+            let outcome = catch_panic(|| engine.perform(&unit, &mut watcher), Error::internal);
             let receipt =
                 outcome.unwrap_or_else(|error: Error| Receipt { failure: Some(error.into()), ..Receipt::default() });
             sender.blocking_send(batch(&Update { receipt: Some(receipt), ..Update::default() })).ok();

@@ -1,6 +1,7 @@
 //! `flight:` outputs, kept as Arrow IPC streams. A piece is served where it was staged, and the job's
 //! record is what publishes it.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -84,7 +85,7 @@ impl Target for Kept {
         self.store.create(&self.path(&[staging, piece])?)
     }
 
-    fn prepare(&self, staging: &str, _: &str, _: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>> {
+    fn prepare(&self, staging: &str, _: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>> {
         for piece in pieces {
             self.store.sync(&whole_piece(self.store.as_ref(), &self.path(&[staging, &piece.name])?, piece)?.path)?;
         }
@@ -104,9 +105,16 @@ impl Target for Kept {
         if published.is_empty() {
             return self.store.remove_staging(&folder);
         }
-        let published: std::collections::HashSet<_> = published.iter().map(|piece| folder.join(&piece.name)).collect();
-        let left = self.store.list(&folder, 0)?;
-        left.iter().filter(|file| !published.contains(&file.path)).try_for_each(|file| self.store.remove(&file.path))
+        let published: HashSet<&str> = published.iter().map(|piece| piece.name.as_str()).collect();
+        let is_leftover = |name: &str| !published.contains(name) && !name.starts_with(Piece::MOVED);
+        let mut paths = self.store.list(&folder, 0)?.into_iter().map(|file| file.path);
+        paths.try_for_each(|path| {
+            if path.file_name().is_some_and(|name| is_leftover(&name.to_string_lossy())) {
+                self.store.remove(&path)
+            } else {
+                Ok(())
+            }
+        })
     }
 }
 

@@ -9,6 +9,7 @@ use arrow::datatypes::SchemaRef;
 use rowpump_connector::{Piece, Reach, Stage, Target};
 use rowpump_job::{self as job, Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::format::{Format, Input, pack, unpack};
 use crate::store::{DRAFT_ENDING, Entry, Store};
@@ -80,33 +81,27 @@ impl FileTarget {
             .collect())
     }
 
-    fn prepare_file(&self, place: &Path, attempt: &str, schema: &SchemaRef, pieces: &[Piece]) -> Result<Prepared> {
+    fn prepare_file(&self, place: &Path, schema: &SchemaRef, pieces: &[Piece]) -> Result<Prepared> {
         let input = |piece: &Piece| {
             let entry = whole_piece(self.store.as_ref(), &place.join(&piece.name), piece)?;
             Ok(Input { store: self.store.clone(), entry, name: piece.name.clone() })
         };
         let pieces = pieces.iter().map(input).collect::<Result<Vec<_>>>()?;
-        let draft = format!("{attempt}.{DRAFT_ENDING}");
+        let draft = format!("{}.{DRAFT_ENDING}", Uuid::new_v4());
         let mut whole = self.store.assemble(&place.join(&draft), &self.file.path)?;
         self.format.assemble(&self.file, schema, &pieces, whole.as_mut())?;
         whole.finish()?;
         Ok(Prepared::File { draft })
     }
 
-    fn prepare_folder(
-        &self,
-        place: &Path,
-        staging: &str,
-        attempt: &str,
-        schema: &SchemaRef,
-        pieces: &[Piece],
-    ) -> Result<Prepared> {
+    fn prepare_folder(&self, place: &Path, staging: &str, schema: &SchemaRef, pieces: &[Piece]) -> Result<Prepared> {
         let mut pieces = pieces.to_vec();
         // Readers need one part to learn the columns from.
         if pieces.is_empty() && !self.append {
-            let stage = self.store.create(&place.join(attempt))?;
+            let name = Uuid::new_v4().simple().to_string();
+            let stage = self.store.create(&place.join(&name))?;
             let bytes = self.format.encoder(&self.file, schema, EMPTY_PART_MEMORY, stage)?.finish()?;
-            pieces.push(Piece { name: attempt.into(), bytes, rows: 0 });
+            pieces.push(Piece { name, bytes, rows: 0 });
         }
         for piece in &pieces {
             // A resumed job's rejects were published when it failed.
@@ -163,11 +158,11 @@ impl Target for FileTarget {
         self.store.create(&self.opened(staging, ErrorKind::Environment)?.join(piece))
     }
 
-    fn prepare(&self, staging: &str, attempt: &str, schema: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>> {
+    fn prepare(&self, staging: &str, schema: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>> {
         let place = self.opened(staging, ErrorKind::Environment)?;
         pack(&match self.file.is_folder {
-            true => self.prepare_folder(&place, staging, attempt, schema, pieces)?,
-            false => self.prepare_file(&place, attempt, schema, pieces)?,
+            true => self.prepare_folder(&place, staging, schema, pieces)?,
+            false => self.prepare_file(&place, schema, pieces)?,
         })
     }
 

@@ -124,3 +124,12 @@ impl Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Runs `work`, and makes an error of a panic in it. Libraries panic on some damaged input, and that must
+/// end a job, not a worker.
+pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>, as_error: impl FnOnce(String) -> Error) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+        Err(as_error(message.unwrap_or("a panic").into()))
+    })
+}

@@ -20,7 +20,7 @@ mod types;
 mod yaml;
 
 pub use crash::crash_point;
-pub use error::{Error, ErrorKind, Place, Problem, Result};
+pub use error::{Error, ErrorKind, Place, Problem, Result, catch_panic};
 pub use model::*;
 pub use names::{find_column, suggestion};
 pub use params::Params;

@@ -1,5 +1,7 @@
 //! What rowpump keeps in etcd, and the leases that coordinators and workers both live by.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use etcd_client::{
@@ -24,35 +26,37 @@ const FORMAT_VERSION: &str = "1";
 /// How long a silent process keeps its place.
 pub const LEASE: Duration = Duration::from_secs(5);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
+/// etcd hangs up on a client that pings more often than every five seconds.
+const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(6);
 const PATIENCE: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 const PAGE_KEYS: i64 = 500;
 
 #[derive(Clone)]
 pub struct Etcd {
-    pub client: Client,
+    /// One for each member. The library would spread requests over them, frozen ones included.
+    members: Arc<[Client]>,
+    current: Arc<AtomicUsize>,
 }
 
 impl Etcd {
     /// Waits for etcd to answer, and checks that this version can read what is in it.
     pub async fn connect(urls: &[String], tls: &Tls, links: &Links) -> Result<Self> {
-        let urls = urls
-            .iter()
-            .map(|url| checked_url(url, tls.authority.is_some(), links.insecure))
-            .collect::<Result<Vec<_>>>()?;
-        let mut options = ConnectOptions::new()
-            .with_connect_timeout(PATIENCE)
-            .with_keep_alive(RENEW_EVERY * 6, PATIENCE)
-            .with_require_leader(true);
-        if urls.iter().any(|(_, has_tls)| *has_tls) {
-            options = options.with_tls(tls.client());
+        let mut members = Vec::new();
+        for url in urls {
+            let (url, has_tls) = checked_url(url, tls.authority.is_some(), links.insecure)?;
+            let options = ConnectOptions::new()
+                .with_connect_timeout(PATIENCE)
+                .with_keep_alive(KEEP_ALIVE_EVERY, PATIENCE)
+                .with_require_leader(true);
+            let options = if has_tls { options.with_tls(tls.client()) } else { options };
+            members.push(
+                Client::connect([url], Some(options))
+                    .await
+                    .map_err(|error| Error::invalid(format!("etcd: {error}")))?,
+            );
         }
-        let urls: Vec<String> = urls.into_iter().map(|(url, _)| url).collect();
-        let etcd = Self {
-            client: Client::connect(urls, Some(options))
-                .await
-                .map_err(|error| Error::invalid(format!("etcd: {error}")))?,
-        };
+        let etcd = Self { members: members.into(), current: Arc::default() };
         let format = etcd.create(FORMAT, FORMAT_VERSION.as_bytes(), 0).await;
         if let Some(format) = format.filter(|format| format.value() != FORMAT_VERSION.as_bytes()) {
             let found = String::from_utf8_lossy(format.value());
@@ -63,17 +67,34 @@ impl Etcd {
         Ok(etcd)
     }
 
+    /// Asks the member that answered last. If it fails, later requests go to the next.
+    async fn ask<T, F: Future<Output = Result<T, etcd_client::Error>>>(
+        &self,
+        patience: Duration,
+        request: impl FnOnce(Client) -> F,
+    ) -> Result<T, String> {
+        let member = self.current.load(Ordering::Relaxed);
+        let answer = tokio::time::timeout(patience, request(self.members[member].clone())).await;
+        let answer =
+            answer.map_err(|_| "no answer".to_owned()).and_then(|answer| answer.map_err(|error| error.to_string()));
+        if answer.is_err() {
+            self.current
+                .compare_exchange(member, (member + 1) % self.members.len(), Ordering::Relaxed, Ordering::Relaxed)
+                .ok();
+        }
+        answer
+    }
+
     /// Repeats a request until etcd answers. The request must be safe to repeat.
     pub async fn persist<T, F: Future<Output = Result<T, etcd_client::Error>>>(
         &self,
-        request: impl Fn(Client) -> F,
+        request: impl Fn(Client) -> F + Sync,
     ) -> T {
         let mut failures = 0_u64;
         loop {
-            let cause = match tokio::time::timeout(PATIENCE, request(self.client.clone())).await {
-                Ok(Ok(answer)) => return answer,
-                Ok(Err(error)) => error.to_string(),
-                Err(_) => "no answer".into(),
+            let cause = match self.ask(PATIENCE, &request).await {
+                Ok(answer) => return answer,
+                Err(cause) => cause,
             };
             failures += 1;
             if failures % 25 == 3 {
@@ -133,7 +154,8 @@ impl Etcd {
     pub async fn changed(&self, prefix: &str, revision: i64) {
         let watch = async {
             let options = etcd_client::WatchOptions::new().with_prefix().with_start_revision(revision + 1);
-            let mut events = self.client.clone().watch(prefix, Some(options)).await.ok()?;
+            let mut events =
+                self.members[self.current.load(Ordering::Relaxed)].clone().watch(prefix, Some(options)).await.ok()?;
             while events.message().await.ok()??.events().is_empty() {}
             Some(())
         };
@@ -150,16 +172,18 @@ impl Etcd {
     /// Renews a lease, and returns when etcd says that it has run out.
     pub async fn hold(&self, lease: i64) {
         loop {
-            let renew = async {
-                let (mut keeper, mut answers) = self.client.clone().lease_keep_alive(lease).await?;
-                keeper.keep_alive().await?;
-                answers.message().await
-            };
             // Each renewal is a new request, so that a silent member costs one short wait.
-            match tokio::time::timeout(RENEW_EVERY, renew).await {
-                Ok(Ok(Some(answer))) if answer.ttl() > 0 => tokio::time::sleep(RENEW_EVERY).await,
-                Ok(Ok(Some(_))) => return,
-                Ok(Err(error)) if is_lease_gone(&error) => return,
+            let renew = |mut client: Client| async move {
+                let Some((mut keeper, mut answers)) = unless_lease_is_gone(client.lease_keep_alive(lease).await)?
+                else {
+                    return Ok(Some(0));
+                };
+                keeper.keep_alive().await?;
+                Ok(answers.message().await?.map(|answer| answer.ttl()))
+            };
+            match self.ask(RENEW_EVERY, renew).await {
+                Ok(Some(..=0)) => return,
+                Ok(Some(_)) => tokio::time::sleep(RENEW_EVERY).await,
                 _ => tokio::time::sleep(RETRY_AFTER / 4).await,
             }
         }
@@ -167,19 +191,16 @@ impl Etcd {
 
     /// Gives a lease back so that nobody waits for it to run out. If etcd is away, it runs out.
     pub async fn release(&self, lease: i64) {
-        if !matches!(tokio::time::timeout(RENEW_EVERY, self.client.clone().lease_revoke(lease)).await, Ok(Ok(_))) {
-            tracing::debug!("the lease is left to run out");
+        let revoke = |mut client: Client| async move { unless_lease_is_gone(client.lease_revoke(lease).await) };
+        if let Err(cause) = self.ask(RENEW_EVERY, revoke).await {
+            tracing::debug!(cause, "the lease is left to run out");
         }
     }
 }
 
-fn is_lease_gone(error: &etcd_client::Error) -> bool {
-    error.to_string().contains("lease not found")
-}
-
 pub fn unless_lease_is_gone<T>(answer: Result<T, etcd_client::Error>) -> Result<Option<T>, etcd_client::Error> {
     match answer {
-        Err(error) if is_lease_gone(&error) => Ok(None),
+        Err(error) if error.to_string().contains("lease not found") => Ok(None),
         other => other.map(Some),
     }
 }

@@ -32,11 +32,11 @@ impl JobSpec {
     pub fn parse(&self) -> Result<Job> {
         Job::parse(&self.job_text())
     }
-}
 
-/// The name of the staging of one of a job's destinations.
-pub fn staging_name(job: &str, destination: u32) -> String {
-    format!("{job}-{destination}")
+    /// The name of the staging of one of the job's destinations.
+    pub fn staging(&self, destination: u32) -> String {
+        format!("{}-{}-{destination}", self.id, self.restarts)
+    }
 }
 
 impl State {
@@ -52,6 +52,7 @@ impl KeptOutput {
             destination: self.destination,
             number: number as u32,
             part: self.parts.get(number).cloned(),
+            staging: self.staging.clone(),
         }
     }
 }

@@ -16,7 +16,7 @@ use rowpump_connector::{Piece, Shelf};
 use rowpump_engine::Engine;
 use rowpump_job::{Error, Result, crash_point};
 use rowpump_proto::flight::{Flights, Stream};
-use rowpump_proto::{Delivery, Ticket, from_status, staging_name, to_status};
+use rowpump_proto::{Delivery, Ticket, from_status, to_status};
 use tonic::Streaming;
 
 pub struct WorkerFlights(pub Arc<Engine>);
@@ -30,8 +30,8 @@ pub fn read_part(
         ticket.part.as_ref().ok_or_else(|| Error::invalid("this ticket is for the coordinator"))?,
     );
     let damaged = |cause: &dyn std::fmt::Display| Error::data(format!("a part of this output is damaged: {cause}"));
-    let mut batches = StreamReader::try_new(shelf.fetch(&staging_name(&ticket.job, ticket.destination), &part)?, None)
-        .map_err(|error| damaged(&error))?;
+    let mut batches =
+        StreamReader::try_new(shelf.fetch(&ticket.staging, &part)?, None).map_err(|error| damaged(&error))?;
     let (schema, mut rows_left) = (batches.schema(), part.rows);
     let checked = std::iter::from_fn(move || match batches.next() {
         Some(batch) => Some(
@@ -69,7 +69,7 @@ impl Flights for WorkerFlights {
             &first.flight_descriptor.as_ref().map(|descriptor| descriptor.cmd.clone()).unwrap_or_default(),
         )?;
         let spec = delivery.job.clone().ok_or_else(|| Error::invalid("rows are put only by workers"))?;
-        let (registry, staging) = (self.0.registry.clone(), staging_name(&spec.id, delivery.destination));
+        let (registry, staging) = (self.0.registry.clone(), spec.staging(delivery.destination));
         let (name, staging_to_open) = (delivery.piece.clone(), staging.clone());
         let (target, mut stage) = blocking(move || {
             let job = spec.parse()?;
@@ -101,7 +101,7 @@ impl Flights for WorkerFlights {
         let bytes = blocking(move || {
             let piece = Piece { name: delivery.piece, bytes: stage.finish()?, rows: 0 };
             if delivery.is_final {
-                target.prepare(&staging, &piece.name, &Arc::new(Schema::empty()), std::slice::from_ref(&piece))?;
+                target.prepare(&staging, &Arc::new(Schema::empty()), std::slice::from_ref(&piece))?;
             }
             Ok(piece.bytes)
         });

@@ -67,6 +67,8 @@ pub struct Run {
     unpublishable: Option<Error>,
     restaged: BTreeSet<usize>,
     pub running: BTreeMap<Task, Attempt>,
+    /// How many attempts the scheduler had made when it last gave this job a thread.
+    pub last_served: u64,
     stopped: Vec<Attempt>,
     retries: BTreeMap<Task, Retry>,
     /// Since when a task has had no worker to run on.
@@ -164,8 +166,8 @@ impl Run {
     }
 
     fn fail(&mut self, error: Error, partial: Option<fact::Accepted>) {
-        let has_work_to_keep = self.epoch_sets().any(|(_, splits)| splits.accepted().next().is_some())
-            || self.job.errors.is_some_and(|errors| !self.pieces(errors).is_empty());
+        let has_work_to_keep =
+            self.epoch > 0 || self.epoch_sets().any(|(_, splits)| splits.accepted().next().is_some());
         let keeps_staging = self.could_resume_after(error.kind) && has_work_to_keep;
         self.record(Kind::Failed(fact::Failed {
             failure: Some(error.into()),
@@ -242,6 +244,7 @@ impl Run {
                     self.superseded = Some(1..self.next_fact - 1).filter(|facts| !facts.is_empty());
                     self.sets.iter_mut().for_each(|splits| *splits = None);
                 }
+                self.spec.restarts = status.restarts;
                 (self.kept, self.ended) = (std::mem::take(&mut status.kept), Some(status));
                 self.enter(Phase::Ended);
             }
@@ -269,6 +272,7 @@ impl Run {
                     schema: self.schema(destination),
                     is_private,
                     parts: self.pieces(destination),
+                    staging: self.spec.staging(destination as u32),
                 };
                 self.kept.retain(|earlier| earlier.destination != kept.destination);
                 self.kept.push(kept);
@@ -278,6 +282,7 @@ impl Run {
     }
 
     fn start_again(&mut self, now: Micros) {
+        self.spec.restarts += u32::from(!self.keeps_staging());
         (self.failed, self.ended, self.queued) = (None, None, now);
         // Only exception files were published by the failure, and they will be again.
         let again = self.epoch_destinations();

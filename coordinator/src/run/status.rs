@@ -78,7 +78,14 @@ impl Run {
         let is_abandoned = self.failed.as_ref().is_some_and(|failed| failed.abandons_commit);
         let resumable =
             !is_abandoned && failure.clone().is_some_and(|failure| self.could_resume_after(Error::from(failure).kind));
-        JobStatus { state: state.into(), failure, resumable, waiting: String::new(), ..self.status(now) }
+        JobStatus {
+            state: state.into(),
+            failure,
+            resumable,
+            restarts: self.spec.restarts,
+            waiting: String::new(),
+            ..self.status(now)
+        }
     }
 
     /// A set's receipts, and what its failing unit had done.

@@ -90,10 +90,7 @@ impl Run {
             _ if self.running.keys().any(Task::opens) => Vec::new(),
             _ => self.commit_tasks(roster),
         };
-        // A move during a closing could have its new part taken for a leftover.
-        if matches!(self.phase, Phase::Pumping | Phase::Ended) {
-            tasks.extend(self.moves(roster));
-        }
+        tasks.extend(self.moves(roster));
         tasks.retain(|task| is_free(task) && !self.done.contains_key(task));
         tasks
     }
@@ -155,12 +152,10 @@ impl Run {
                 (Step::Close, self.epoch_destinations())
             }
             Phase::Closing if !self.keeps_staging() => (Step::Close, self.opened.keys().copied().collect()),
-            Phase::Expiring => (
-                Step::Close,
-                (0..self.job.destinations.len())
-                    .filter(|&index| is_flight(index) || self.opened.contains_key(&index))
-                    .collect(),
-            ),
+            // Late messages, or a closing that was given up, can have left something anywhere.
+            Phase::Expiring => {
+                (Step::Close, self.job.sets.iter().flat_map(|set| self.job.destinations_of(set)).collect())
+            }
             _ => return Vec::new(),
         };
         let holders = |destination: usize| -> BTreeSet<Option<String>> {

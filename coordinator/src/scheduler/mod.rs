@@ -90,7 +90,10 @@ impl Scheduler {
                 return Err(Error::environment(format!("the queue is full, with {MOST_UNFINISHED_JOBS} jobs")));
             }
             None => {
-                let run = Run::submit(JobSpec { submitted_micros: self.queue_time(now), ..spec }, self.settings)?;
+                let run = Run::submit(
+                    JobSpec { submitted_micros: self.queue_time(now), restarts: 0, ..spec },
+                    self.settings,
+                )?;
                 self.runs.insert(id.clone(), run);
                 self.awake.insert(id.clone());
             }

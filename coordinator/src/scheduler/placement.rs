@@ -27,7 +27,7 @@ impl Scheduler {
             // One more than there is room for, since a job with nothing running may get an extra thread.
             let (reads, chores): (Vec<_>, Vec<_>) =
                 run.wanted(&self.roster, room as usize + 1, now).into_iter().partition(Task::reads);
-            let (reading, queued) = (run.running.keys().filter(|task| task.reads()).count(), run.queued);
+            let rank = (run.running.keys().filter(|task| task.reads()).count(), run.last_served, run.queued);
             if !reads.is_empty() || !chores.is_empty() {
                 busy.insert(id.clone());
             }
@@ -36,13 +36,14 @@ impl Scheduler {
                     stalled.insert(id.clone());
                 }
             }
-            readers.push((Reverse((reading, queued)), id, reads.into_iter().rev().collect::<Vec<_>>()));
+            readers.push((Reverse(rank), id, reads.into_iter().rev().collect::<Vec<_>>()));
         }
-        // Each free thread goes to the job that has the fewest, so a small job is not stuck behind a large one.
-        while let Some((Reverse((reading, queued)), id, mut reads)) = readers.pop() {
+        // Each free thread goes to the job that has the fewest, and of those to the one that has waited
+        // longest, so a small job is not stuck behind a large one.
+        while let Some((Reverse(rank @ (reading, _, queued)), id, mut reads)) = readers.pop() {
             match reads.pop().map(|task| self.try_start(&id, task, reading == 0, now)) {
-                Some(Ok(())) => readers.push((Reverse((reading + 1, queued)), id, reads)),
-                Some(Err(Obstacle::Busy)) => readers.push((Reverse((reading, queued)), id, reads)),
+                Some(Ok(())) => readers.push((Reverse((reading + 1, self.attempts_made, queued)), id, reads)),
+                Some(Err(Obstacle::Busy)) => readers.push((Reverse(rank), id, reads)),
                 Some(Err(Obstacle::NoWorker(_))) => {}
                 None if stalled.contains(&id) => {}
                 None => self.runs.get_mut(&id).into_iter().for_each(Run::clear_stall),
@@ -96,6 +97,9 @@ impl Scheduler {
                 return Err(obstacle);
             }
         };
+        if attempt.reads {
+            run.last_served = self.attempts_made;
+        }
         if let Some(worker) = self.roster.get_mut(&attempt.worker) {
             if attempt.reads {
                 (worker.reads, worker.last_read_began) = (worker.reads + 1, now);

@@ -76,6 +76,17 @@ fn fill(tokens: Vec<TokenWithSpan>, params: &Params, as_numbers: u32) -> Result<
                     Token::SingleQuotedString(value)
                 }
             }
+            // By the standard a number with an exponent is a double, and as a decimal it might not fit.
+            Token::Number(number, _) if number.contains(['e', 'E']) => {
+                let cast = [
+                    Token::LParen,
+                    Token::SingleQuotedString(number),
+                    Token::DoubleColon,
+                    Token::make_keyword("DOUBLE"),
+                ];
+                filled.extend(cast.map(|token| TokenWithSpan { token, span }));
+                Token::RParen
+            }
             other => other,
         };
         filled.push(TokenWithSpan { token, span });

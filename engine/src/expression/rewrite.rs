@@ -1,7 +1,7 @@
 //! Replaces the parts of an expression in which DataFusion would change a value without a word.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ExprSchema, Result, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, lit};
 use rowpump_connector::schema;
@@ -25,10 +25,25 @@ pub fn before_coercion(expression: Expr, inputs: &DFSchema, loss: Loss) -> Resul
             Expr::TryCast(TryCast { expr, field }) if let Some(kind) = exact_target(&expr, &field, inputs) => {
                 exact_cast::cast(*expr, kind, Loss::Null)?
             }
-            other => return Ok(Transformed::no(other)),
+            other => return with_decimals_as_doubles(other, inputs),
         }))
     };
     expression.transform_up(rewrite).data()
+}
+
+/// Where a double meets a decimal, DataFusion would round the double to 15 places, and `1e-20 > 0.0` be false.
+fn with_decimals_as_doubles(node: Expr, inputs: &DFSchema) -> Result<Transformed<Expr>> {
+    let is = |operand: &Expr, kind: fn(&DataType) -> bool| operand.get_type(inputs).is_ok_and(|found| kind(&found));
+    let mut meets_a_double = false;
+    node.apply_children(|operand| {
+        meets_a_double |= is(operand, DataType::is_floating);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    node.map_children(|operand| match operand {
+        _ if !meets_a_double || !is(&operand, DataType::is_decimal) => Ok(Transformed::no(operand)),
+        Expr::Literal(..) => exact_cast::cast(operand, Type::Double, Loss::Refuse).map(Transformed::yes),
+        _ => operand.cast_to(&DataType::Float64, inputs).map(Transformed::yes),
+    })
 }
 
 pub fn after_coercion(expression: Expr, inputs: &DFSchema, loss: Loss) -> Result<Expr> {

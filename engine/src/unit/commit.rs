@@ -3,7 +3,7 @@
 use rowpump_connector::{Piece, Reach, schema};
 use rowpump_job::{Error, Job, Result, crash_point};
 use rowpump_proto::commit::Step;
-use rowpump_proto::{self as proto, Commit, Delivery, JobSpec, Move, Receipt, staging_name};
+use rowpump_proto::{self as proto, Commit, Delivery, JobSpec, Move, Receipt};
 
 use super::numbered;
 use crate::{Courier, Engine};
@@ -13,9 +13,9 @@ pub fn piece(piece: &proto::Piece) -> Piece {
 }
 
 impl Engine {
-    pub(super) fn commit(&self, job: &Job, spec: &JobSpec, attempt: &str, commit: &Commit) -> Result<Receipt> {
+    pub(super) fn commit(&self, job: &Job, spec: &JobSpec, commit: &Commit) -> Result<Receipt> {
         let destination = numbered(&job.destinations, commit.destination)?;
-        let staging = staging_name(&spec.id, commit.destination);
+        let staging = spec.staging(commit.destination);
         let pieces: Vec<Piece> = commit.pieces.iter().map(piece).collect();
         let mut receipt = Receipt::default();
         let mut act = || {
@@ -23,7 +23,7 @@ impl Engine {
             match commit.step() {
                 Step::Open => receipt.is_private = target.open(&staging)? == Reach::Private,
                 Step::Prepare => {
-                    receipt.prepared = target.prepare(&staging, attempt, &schema::decode(&commit.schema)?, &pieces)?
+                    receipt.prepared = target.prepare(&staging, &schema::decode(&commit.schema)?, &pieces)?
                 }
                 Step::Publish => target.publish(&staging, &commit.prepared)?,
                 Step::Close => target.close(&staging, &pieces)?,
@@ -39,15 +39,16 @@ impl Engine {
 
     pub(super) fn move_part(&self, spec: &JobSpec, attempt: &str, order: &Move) -> Result<Receipt> {
         let part = order.part.as_ref().ok_or_else(|| Error::internal("a move has no part"))?;
-        let mut bytes = self.registry.shelf.fetch(&staging_name(&spec.id, part.destination), &piece(part))?;
+        let mut bytes = self.registry.shelf.fetch(&spec.staging(part.destination), &piece(part))?;
+        let name = format!("{}{attempt}", Piece::MOVED);
         let delivery =
-            Delivery { job: Some(spec.clone()), destination: part.destination, piece: attempt.into(), is_final: true };
+            Delivery { job: Some(spec.clone()), destination: part.destination, piece: name.clone(), is_final: true };
         let mut stage = self.courier()?.stage_at(&order.receiver, delivery)?;
         std::io::copy(&mut bytes, &mut stage)?;
         if stage.finish()? != part.bytes {
             return Err(Error::internal("a part changed size on its way"));
         }
-        Ok(Receipt { pieces: vec![proto::Piece { name: attempt.into(), ..part.clone() }], ..Receipt::default() })
+        Ok(Receipt { pieces: vec![proto::Piece { name, ..part.clone() }], ..Receipt::default() })
     }
 
     pub(super) fn courier(&self) -> Result<&dyn Courier> {

@@ -43,12 +43,6 @@ impl<'a> Watcher<'a> {
     }
 }
 
-/// Libraries panic on some damaged input. That ends the unit, not the worker.
-pub fn panic_failure(panic: &(dyn std::any::Any + Send)) -> Error {
-    let message = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-    Error::internal(message.unwrap_or("a panic"))
-}
-
 impl Engine {
     pub(crate) fn perform(&self, unit: &Unit, watcher: &mut Watcher) -> Result<Receipt> {
         if unit.version != VERSION {
@@ -70,7 +64,7 @@ impl Engine {
             Work::Check(_) => self.check_later_epochs(&job, spec.submitted_micros).map(|()| Receipt::default()),
             Work::Describe(describe) => self.describe(&job, spec, describe),
             Work::Read(read) => self.read(&job, spec, read, watcher),
-            Work::Commit(commit) => self.commit(&job, spec, &unit.attempt, commit),
+            Work::Commit(commit) => self.commit(&job, spec, commit),
             Work::Move(order) => self.move_part(spec, &unit.attempt, order),
             Work::Dismiss(_) => Ok(Receipt::default()),
         }

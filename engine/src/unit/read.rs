@@ -3,14 +3,12 @@
 //! A reader that had to guess where its split begins may be seeing nonsense. So it can only succeed: at a
 //! bad row, a misfit or a failure it gives up, and the split is read again from a known start.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use rowpump_connector::{Chunk, Position, Reader, Scan};
-use rowpump_job::{self as job, Error, ErrorKind, Job, Result, crash_point};
+use rowpump_connector::{Position, Reader, Scan};
+use rowpump_job::{self as job, ErrorKind, Job, Result, crash_point};
 use rowpump_proto::read::Purpose;
-use rowpump_proto::{self as proto, Delivery, JobSpec, Read, Receipt, staging_name};
+use rowpump_proto::{self as proto, Delivery, JobSpec, Read, Receipt};
 
-use super::{Watcher, numbered, panic_failure};
+use super::{Watcher, numbered};
 use crate::Engine;
 use crate::plan::Plan;
 use crate::pump::{Pump, Stop};
@@ -63,15 +61,14 @@ impl Engine {
                 };
                 self.courier()?.stage_at(url, delivery)
             }
-            None => plan.sinks[&destination]
-                .destination
-                .target()?
-                .stage(&staging_name(&spec.id, destination as u32), &read.piece),
+            None => {
+                plan.sinks[&destination].destination.target()?.stage(&spec.staging(destination as u32), &read.piece)
+            }
         };
         let mut pump = Pump::new(&plan, self.unit_memory, read.start.is_none(), &stage);
         let mut failure = None;
         while failure.is_none()
-            && let Some(chunk) = next(reader.as_mut())?
+            && let Some(chunk) = reader.next()?
         {
             if reader.widening().is_some() {
                 return if read.start.is_some() {
@@ -96,19 +93,10 @@ impl Engine {
 
 /// Reads to the end for the extent and the widening alone.
 fn skim(reader: &mut dyn Reader, watcher: &mut Watcher) -> Result<Receipt> {
-    while next(reader)?.is_some() {
+    while reader.next()?.is_some() {
         watcher.report(0, 0)?;
     }
     Ok(Receipt { extent: Some(extent(reader)), widening: reader.widening().unwrap_or_default(), ..Receipt::default() })
-}
-
-fn next(reader: &mut dyn Reader) -> Result<Option<Chunk>> {
-    catch_unwind(AssertUnwindSafe(|| reader.next())).unwrap_or_else(|panic| {
-        Err(Error::data(format!(
-            "the source cannot be decoded, and may be damaged ({})",
-            panic_failure(panic.as_ref())
-        )))
-    })
 }
 
 fn extent(reader: &dyn Reader) -> proto::Extent {

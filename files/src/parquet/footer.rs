@@ -4,11 +4,12 @@ use std::io::{BufReader, Read};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
-use rowpump_job::Result;
+use rowpump_job::{Result, catch_panic};
 
-use super::failure;
+use super::{damaged, failure};
 use crate::format::Input;
 use crate::store::{Blob, BlobReader};
 
@@ -22,8 +23,15 @@ impl OpenFile {
         let chunks = Chunks { blob: file.open()?, size: file.entry.size };
         // In full, so that a footer can be written out again as it was.
         let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
-        let footer = ParquetMetaDataReader::new().with_metadata_options(Some(options)).parse_and_finish(&chunks);
-        Ok(Self { footer: Arc::new(footer.map_err(|error| failure(error).within(&file.name))?), chunks })
+        let parse = || {
+            ParquetMetaDataReader::new().with_metadata_options(Some(options)).parse_and_finish(&chunks).map_err(failure)
+        };
+        Ok(Self { footer: Arc::new(catch_panic(parse, damaged).map_err(|error| error.within(&file.name))?), chunks })
+    }
+
+    /// The file's columns as Arrow has them, or as `options` ask.
+    pub fn view(&self, options: ArrowReaderOptions) -> Result<ArrowReaderMetadata> {
+        catch_panic(|| ArrowReaderMetadata::try_new(self.footer.clone(), options).map_err(failure), damaged)
     }
 }
 

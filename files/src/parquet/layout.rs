@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::basic::Type as PhysicalType;
 use rowpump_connector::schema::{self, type_name};
 use rowpump_connector::values::Reading;
 use rowpump_job::{self as job, Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::failure;
 use super::footer::OpenFile;
 use crate::format::{Input, column_order, declared_positions};
 
@@ -75,15 +74,14 @@ impl Layout {
 }
 
 fn columns_of(file: &Input) -> Result<(SchemaRef, Vec<String>)> {
-    let footer = OpenFile::new(file)?.footer;
-    let leaves = footer.file_metadata().schema_descr().columns();
+    let open = OpenFile::new(file)?;
+    let leaves = open.footer.file_metadata().schema_descr().columns();
     let int96 = leaves
         .iter()
         .filter(|leaf| leaf.physical_type() == PhysicalType::INT96)
         .map(|leaf| leaf.path().parts()[0].clone())
         .collect();
-    let metadata = ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new())
-        .map_err(|error| failure(error).within(&file.name))?;
+    let metadata = open.view(ArrowReaderOptions::new()).map_err(|error| error.within(&file.name))?;
     Ok((metadata.schema().clone(), int96))
 }
 

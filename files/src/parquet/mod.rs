@@ -96,3 +96,7 @@ fn failure(error: ParquetError) -> Error {
         other => Error::data(other),
     }
 }
+
+fn damaged(cause: String) -> Error {
+    Error::data(format!("it cannot be decoded, and may be damaged: {cause}"))
+}

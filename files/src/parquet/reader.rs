@@ -11,11 +11,11 @@ use parquet::arrow::arrow_reader::{
 use parquet::file::metadata::RowGroupMetaData;
 use rowpump_connector::values::{Reading, RowRenderer, convert};
 use rowpump_connector::{Chunk, Extent, Origin, Reader, Scan, schema};
-use rowpump_job::{self as job, Error, Result};
+use rowpump_job::{self as job, Error, Result, catch_panic};
 
-use super::failure;
 use super::footer::{Chunks, OpenFile};
 use super::layout::{Layout, with_micros};
+use super::{damaged, failure};
 use crate::format::{Input, column_order, pack, unpack};
 
 const BATCH_ROWS: u64 = 8192;
@@ -49,10 +49,8 @@ pub struct ParquetReader {
 impl ParquetReader {
     pub fn open(source: &job::Source, file: &Input, range: Range<u64>, scan: &Scan) -> Result<Self> {
         let layout: Layout = unpack(scan.layout)?;
-        let OpenFile { chunks, footer } = OpenFile::new(file)?;
-        let view = |options| {
-            ArrowReaderMetadata::try_new(footer.clone(), options).map_err(|error| failure(error).within(&file.name))
-        };
+        let open = OpenFile::new(file)?;
+        let view = |options| open.view(options).map_err(|error| error.within(&file.name));
         let mut metadata = view(ArrowReaderOptions::new())?;
         let stored = metadata.schema().clone();
         let mut other_unit = None;
@@ -68,6 +66,7 @@ impl ParquetReader {
         }
         let schema = layout.schema(source)?;
         let order = column_order(&schema::names(&schema), &schema::names(&stored), &file.name)?;
+        let OpenFile { chunks, footer } = open;
         let groups = range.start as usize..range.end.min(footer.num_row_groups() as u64) as usize;
         Ok(Self {
             name: file.name.clone(),
@@ -78,7 +77,7 @@ impl ParquetReader {
             schema: schema::nullable(&schema),
             layout,
             is_widened: false,
-            rows_before: footer.row_groups().iter().take(groups.start).map(rows_of).sum(),
+            rows_before: footer.row_groups().iter().take(groups.start).map(rows_of).fold(0, u64::saturating_add),
             groups,
             batches: None,
             wanted: scan.rows.clone(),
@@ -205,7 +204,10 @@ fn batch_rows(group: &RowGroupMetaData) -> usize {
 
 impl Reader for ParquetReader {
     fn next(&mut self) -> Result<Option<Chunk>> {
-        let Some(stored) = self.next_stored().map_err(|error| error.within(&self.name))? else { return Ok(None) };
+        let Some(stored) = catch_panic(|| self.next_stored(), damaged).map_err(|error| error.within(&self.name))?
+        else {
+            return Ok(None);
+        };
         let mut faults = Vec::new();
         let columns = self.columns.iter().map(|(position, reading)| match reading {
             Some(reading) => {

@@ -1,0 +1,108 @@
+//! SQL expressions, and the steps that change columns.
+
+use crate::harness::Sandbox;
+use crate::model::records;
+
+const ROW: &str = "Big,small,zero,price,ratio,tiny,code,word,day,Unit Price\n9223372036854775807,7,0,10.56,2.5e-1,1e-20,009,Zoë,2027-01-02,3\n";
+
+/// The value for `ROW`, or `!` and the error's message.
+fn evaluate(sql: &str) -> String {
+    let sandbox = Sandbox::with(&[("in.csv", ROW)]);
+    let job = format!(
+        "params: {{rate: 1.5, edge: 10.555, id: 9, sly: \"x' OR '1'='1\", day: 2027-01-02}}
+source: {{file: in.csv}}
+steps:
+  - derive:
+      result: |
+        {sql}
+  - select: [result, small]
+destination: {{file: out.csv}}"
+    );
+    let outcome = sandbox.run(&job);
+    if outcome.code == Some(0) {
+        records(&sandbox.read("out.csv"))[0][0].clone()
+    } else {
+        format!("!{}", outcome.stderr)
+    }
+}
+
+#[test]
+fn expressions_give_exact_results() {
+    for (sql, expected) in [
+        ("price * 1.1", "11.616"),
+        ("0.1 + 0.2", "0.3"),
+        ("ratio * 1.5", "0.375"),
+        ("tiny > 0.0", "true"),
+        ("tiny * price > 0", "true"),
+        ("code < 10", "true"),
+        ("coalesce(tiny, 0.5)", "1e-20"),
+        ("tiny BETWEEN 0.0 AND 1e300 AND tiny NOT IN (0.0, 0.1)", "true"),
+        ("CASE WHEN zero = 0 THEN tiny ELSE price END", "1e-20"),
+        ("SMALL + \"unit price\"", "10"),
+        ("UPPER(word) || '!'", "ZOË!"),
+        ("coalesce(nullif(zero, 0), small)", "7"),
+        ("CASE WHEN zero <> 0 THEN small / zero END", ""),
+        ("zero <> 0 AND small / zero > 1", "false"),
+        ("CAST(round(price, 1) AS decimal(3,1))", "10.6"),
+        ("TRY_CAST(price AS integer)", ""),
+        ("CAST(price AS text)", "10.56"),
+        ("day + INTERVAL '1 day'", "2027-01-03"),
+        ("to_timestamp('2027-01-02T03:04:05Z')", "2027-01-02T03:04:05Z"),
+        ("regexp_replace(code, '^0+', '')", "9"),
+        ("md5(code) = md5('009')", "true"),
+        ("make_array(small, zero)", "[7,0]"),
+        ("now() > TIMESTAMPTZ '2020-01-01T00:00:00Z'", "true"),
+    ] {
+        assert_eq!(evaluate(sql), expected, "{sql}");
+    }
+}
+
+#[test]
+fn what_would_wrap_round_or_be_cut_is_an_error() {
+    for (sql, cause) in [
+        ("big + small", "overflow"),
+        ("big * 2", "overflow"),
+        ("-(-big - 1)", "overflow"),
+        ("9223372036854775807 + 1", "overflow"),
+        ("small / zero", "division by zero, in `small / zero` where small is '7' and zero is '0'"),
+        ("ratio / zero", "division by zero"),
+        ("price / zero", "division by zero"),
+        ("CAST(price AS integer)", "'10.56' would be cut short"),
+        ("CAST(big AS integer)", "out of range"),
+        ("sum(small)", "one row at a time"),
+    ] {
+        let result = evaluate(sql);
+        assert!(result.starts_with('!') && result.contains(cause), "{sql}: {result}");
+    }
+}
+
+#[test]
+fn a_parameter_is_a_value_and_never_sql() {
+    for (sql, expected) in [
+        ("word = ${sly}", "false"),
+        ("'<${sly}>'", "<x' OR '1'='1>"),
+        ("day = ${day}", "true"),
+        ("small * ${rate}", "10.5"),
+        ("price > ${edge}", "true"),
+        ("code = ${id}", "false"),
+        ("code <> ${id} AND small * ${rate} > 10", "true"),
+    ] {
+        assert_eq!(evaluate(sql), expected, "{sql}");
+    }
+}
+
+#[test]
+fn every_derived_column_sees_the_incoming_row() {
+    let sandbox = Sandbox::with(&[("in.csv", "a,b,c,d\n1,2,3,4\n")]);
+    let steps = "[{derive: {A: b, b: a, e: a + b}}, {rename: {c: d, d: c}}, {drop: [d]}, {select: [e, c, b, a]}]";
+    sandbox.run(&format!("source: {{file: in.csv}}\nsteps: {steps}\ndestination: {{file: out.csv}}")).ok();
+    assert_eq!(sandbox.read("out.csv"), "e,c,b,a\n3,4,1,2\n");
+}
+
+#[test]
+fn now_is_one_moment_for_the_whole_job() {
+    let sandbox = Sandbox::with(&[("in.csv", &format!("a\n{}", "1\n".repeat(50)))]);
+    sandbox.write("job.yaml", "source: {file: in.csv}\nsteps: [{derive: {a: now()}}]\ndestination: {file: out.csv}");
+    sandbox.rowpump("run job.yaml --split-size 10").ok();
+    assert_eq!(sandbox.read("out.csv").lines().skip(1).collect::<std::collections::HashSet<_>>().len(), 1);
+}

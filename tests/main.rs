@@ -1,0 +1,22 @@
+//! rowpump as its users meet it: the real binary, real servers and stock clients.
+//!
+//! `scripts/test` installs the programs that these start.
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
+mod bad_rows;
+mod cluster;
+mod commands;
+mod commit;
+mod crashes;
+mod csv;
+mod examples;
+mod expressions;
+mod harness;
+mod job_files;
+mod model;
+mod parquet;
+mod recovery;
+mod s3;
+mod security;
+mod soak;
+mod values;

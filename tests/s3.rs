@@ -1,0 +1,113 @@
+//! `s3://` on a real server.
+
+use crate::harness::{Cluster, Ledger, Outcome, Process, Sandbox, eventually, free_port};
+
+const SECRET: &str = "the-test-secret-key";
+
+/// Starts SeaweedFS with the bucket `data`, and gives the sandbox its address and keys.
+fn start_s3(sandbox: &mut Sandbox) -> Process {
+    let identities = format!(
+        r#"{{"identities": [{{"name": "test", "credentials": [{{"accessKey": "test", "secretKey": "{SECRET}"}}], "actions": ["Admin", "Read", "Write", "List"]}}]}}"#
+    );
+    let folder = sandbox.home().join("s3");
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(folder.join("keys.json"), identities).unwrap();
+    let port = free_port();
+    let mut weed = sandbox.program("weed");
+    weed.current_dir(&folder).args("server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=100 -volume.minFreeSpace=0 -s3 -s3.config=keys.json -s3.port.iceberg=0".split(' '));
+    weed.args(
+        [
+            "master.port",
+            "master.port.grpc",
+            "volume.port",
+            "volume.port.grpc",
+            "filer.port",
+            "filer.port.grpc",
+            "s3.port.grpc",
+        ]
+        .map(|name| format!("-{name}={}", free_port())),
+    );
+    let server = Process::start(sandbox, weed.arg(format!("-s3.port={port}")));
+    let settings = [
+        ("ENDPOINT", format!("http://127.0.0.1:{port}")),
+        ("ACCESS_KEY_ID", "test".into()),
+        ("SECRET_ACCESS_KEY", SECRET.into()),
+        ("REGION", "us-east-1".into()),
+        ("EC2_METADATA_DISABLED", "true".into()),
+    ];
+    sandbox.env.extend(settings.map(|(name, value)| (format!("AWS_{name}"), value)));
+    eventually("S3", || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
+    with_client(sandbox, "s3.create_dir('data')");
+    server
+}
+
+fn with_client(sandbox: &Sandbox, code: &str) -> String {
+    sandbox.python(&format!(
+        "import os, pyarrow.fs as fs, pyarrow.parquet as pq
+s3 = fs.S3FileSystem(access_key='test', secret_key='{SECRET}', region='us-east-1', endpoint_override=os.environ['AWS_ENDPOINT'], allow_bucket_creation=True)
+{code}"
+    ))
+}
+
+fn staged_objects(sandbox: &Sandbox) -> String {
+    with_client(
+        sandbox,
+        "print(*[file.path for file in s3.get_file_info(fs.FileSelector('data', recursive=True)) if '.rowpump-' in file.path and file.is_file], end='')",
+    )
+}
+
+#[test]
+fn one_process_reads_and_writes_s3_and_survives_crashes() {
+    let mut sandbox = Sandbox::new();
+    sandbox.rowpump("copy s3://data/in.csv out.csv").exits(1, &["no S3 credentials"]);
+    let _server = start_s3(&mut sandbox);
+
+    // Large enough for several parts, as a piece and as a whole.
+    let large = (0..20_000).fold(String::from("n,text\n"), |text, n| text + &format!("{n},{}\n", "x".repeat(999)));
+    sandbox.write("large.csv", &large);
+    sandbox.rowpump("copy large.csv s3://data/large.csv --split-size 12MB").ok();
+    sandbox.rowpump("copy s3://data/l*.csv s3://data/large.parquet").ok();
+    assert!(sandbox.rows("s3://data/large.parquet") == large);
+    assert_eq!(with_client(&sandbox, "print(pq.read_table('data/large.parquet', filesystem=s3).num_rows)"), "20000\n");
+    sandbox.rowpump("copy s3://data/missing.csv out.csv").exits(1, &["no file matches"]);
+
+    let run = "run ledger.yaml --param out=s3://data/out --split-size 20KB";
+    let mut expected = Ledger::create(&sandbox, 1000, "");
+    sandbox.rowpump(run).ok();
+    for (rows, point, is_decided) in
+        [(2000, "before-decided", false), (3000, "part-published", true), (4000, "before-published", true)]
+    {
+        let ledger = Ledger::create(&sandbox, rows, "");
+        Outcome::from(sandbox.command(run).env("ROWPUMP_CRASH_AT", point).output().unwrap()).exits(137, &[]);
+        if is_decided {
+            expected = ledger;
+        }
+        expected.assert_files(&sandbox, "s3://data/out");
+        assert_eq!(staged_objects(&sandbox), "");
+    }
+}
+
+#[test]
+fn workers_without_a_shared_disk_use_s3_and_their_keys_stay_with_them() {
+    let mut sandbox = Sandbox::new();
+    let _server = start_s3(&mut sandbox);
+    let ledger = Ledger::create(&sandbox, 20_000, "");
+    with_client(&sandbox, "fs.copy_files(os.path.abspath('ledger.csv'), 'data/ledger.csv', destination_filesystem=s3)");
+    sandbox.write("ledger.yaml", sandbox.read("ledger.yaml").replace("ledger.csv", "s3://data/ledger.csv"));
+    sandbox.write("nothing/.keep", "");
+    let workers = ["w1", "w2", "w3"]
+        .map(|name| format!("{name} --split-size 20KB --allow-path nothing --output-store s3://data/kept"));
+    let mut cluster = Cluster::empty(sandbox, 1, 1, "").with(&["c0"]).with(&workers.each_ref().map(String::as_str));
+    let id = cluster.detach("ledger.yaml --param out=s3://data/out");
+    cluster.wait_for_receipts(&id);
+    cluster.server("w1").kill();
+    let report = cluster.finish(&id).ok().stdout;
+    cluster.server("w2").kill();
+    ledger.assert_files(&cluster, "s3://data/out");
+    ledger.assert_kept(&cluster, &id);
+    assert_eq!(staged_objects(&cluster), "");
+    let stored = cluster.etcd.keys("/").into_values().map(|value| String::from_utf8_lossy(&value).into_owned());
+    assert!(
+        stored.chain(cluster.servers.values().map(Process::log)).chain([report]).all(|text| !text.contains(SECRET))
+    );
+}
