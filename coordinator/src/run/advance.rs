@@ -145,7 +145,7 @@ impl Run {
             match (task, result) {
                 (Task::Commit { destination, .. }, None) => drop(prepared.remove(&(destination as u32))),
                 (Task::Commit { destination, .. }, Some(bytes)) => {
-                    drop(prepared.entry(destination as u32).and_modify(|known| *known = bytes))
+                    prepared.entry(destination as u32).and_modify(|known| *known = bytes);
                 }
                 _ => {}
             }

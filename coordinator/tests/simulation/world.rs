@@ -18,6 +18,7 @@ const MOST_CALM_STEPS: usize = 3000;
 
 type Broken = String;
 
+#[allow(clippy::large_enum_variant, reason = "there are only a few at a time")]
 enum Message {
     /// With the term of the leader that sent it.
     Unit(i64, Box<Dispatch>),
@@ -104,7 +105,9 @@ impl World {
 
     /// A client may reach any leader, deposed or not.
     fn ask(&mut self, call: impl FnOnce(&mut Scheduler, i64)) {
-        self.leaders.values_mut().choose(&mut self.random).into_iter().next().map(|leader| call(leader, self.now));
+        if let Some(leader) = self.leaders.values_mut().choose(&mut self.random) {
+            call(leader, self.now);
+        }
     }
 
     fn elect(&mut self) {

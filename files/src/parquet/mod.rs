@@ -7,6 +7,7 @@ mod dictionary;
 mod footer;
 mod integers;
 mod layout;
+mod mend;
 mod pages;
 mod reader;
 mod texts;

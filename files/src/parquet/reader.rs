@@ -101,10 +101,7 @@ impl ParquetReader {
             if wanted.is_empty() {
                 continue;
             }
-            let starts = group.columns().iter().map(|column| {
-                column.dictionary_page_offset().filter(|&at| at > 0).unwrap_or(column.data_page_offset())
-            });
-            let start = starts.min().unwrap_or(0).unsigned_abs();
+            let start = group.columns().iter().map(|column| column.byte_range().0).min().unwrap_or(0);
             self.chunks.blob.expect(start..start.saturating_add(group.compressed_size().unsigned_abs()))?;
             let open = |metadata: &ArrowReaderMetadata, columns: ProjectionMask| {
                 let mut builder =
