@@ -42,7 +42,7 @@ fn files_as_people_save_them_give_the_same_rows() {
         ("id,name,price\r\n1,Zoë,1.50\r\n2,\"a,b\",\r\n\r\n", ""),
         ("id,name,price\r1,Zoë,1.50\r2,\"a,b\",\r", ""),
         ("id;name;price\n1;Zoë;1,50\n2;a,b;\n;;\n", "csv: {decimal: ','}"),
-        ("id\tname\tprice\n1\tZoë\t1.50\n\n2\ta,b\t\n", ""),
+        ("id\tname\tprice\n1\tZoë\t1.50\n  \n\n2\ta,b\t\n", ""),
         ("sep=|\nid|name|price\n1|Zoë|1.50\n2|a,b|\n", ""),
         ("\"id\",\"name\",\"price\"\n\"1\",\"Zoë\",\"1.50\"\n\"2\",\"a,b\",\"\"\n", ""),
         ("Prices, 5\" and up\n\nid,name,price\n1,Zoë,1.50\n2,\"a,b\",\n", "csv: {skip_rows: 1}"),

@@ -14,15 +14,20 @@ use arrow::datatypes::{
 use rowpump_job::{Column, Type};
 
 use super::time::{self, Moment, TimeFormat};
-use super::{Head, Miss, Parsed, narrow, number};
+use super::{Miss, Parsed, Raw, narrow, number};
 use crate::{Fault, FaultCode, excerpt, schema};
 
 /// One column's texts, wherever they lie.
 pub trait Cells {
     fn count(&self) -> usize;
 
-    /// Gives each row's head, in order, to the quick parsers. [`Head::NONE`] sends a row to `text`.
-    fn for_each_head(&self, visit: impl FnMut(usize, Head));
+    /// Gives each row, in order, to the quick parsers; `None` is NULL. What they leave goes to `text`.
+    fn for_each_raw(&self, visit: impl FnMut(usize, Option<Raw>));
+
+    /// Whether `text` must see every value that is not in its type's commonest spelling.
+    fn is_inferred(&self) -> bool {
+        false
+    }
 
     /// `None` is NULL.
     fn text(&self, row: usize) -> Option<Cow<'_, str>>;
@@ -118,7 +123,7 @@ impl Reading {
 
 /// A row with a fault gets NULL, or its shortened value if the fault is a truncation.
 pub fn parse_column(cells: &impl Cells, reading: &Reading, faults: &mut Vec<Fault>) -> ArrayRef {
-    let mark = reading.decimal_mark;
+    let (mark, is_inferred) = (reading.decimal_mark, cells.is_inferred());
     let mut column = Parser { cells, reading, faults };
     let array: ArrayRef = match reading.kind {
         Type::TinyInt => column.integers::<Int8Type>(),
@@ -126,31 +131,33 @@ pub fn parse_column(cells: &impl Cells, reading: &Reading, faults: &mut Vec<Faul
         Type::Integer => column.integers::<Int32Type>(),
         Type::BigInt => column.integers::<Int64Type>(),
         Type::Real => column.primitives::<Float32Type>(|_| None, |text| number::float(text, mark)),
-        Type::Double => column.primitives::<Float64Type>(|_| None, |text| number::float(text, mark)),
+        Type::Double => column.primitives::<Float64Type>(
+            |raw| raw.double(is_inferred).filter(|_| mark == b'.'),
+            |text| number::float(text, mark),
+        ),
         Type::Decimal { precision, scale } => {
             let limit = 10_u128.pow(precision.into());
-            let fitting = move |value: i128| (value.unsigned_abs() < limit).then_some(value);
-            let short_limit = u64::try_from(limit).unwrap_or(u64::MAX);
-            let quick = move |head: Head| {
-                head.decimal(mark, scale.into()).filter(|value| value.unsigned_abs() < short_limit).map(i128::from)
+            let general = |text: &str| {
+                narrow(number::scaled(text, mark, scale), |value| (value.unsigned_abs() < limit).then_some(value))
             };
-            column.primitives::<Decimal128Type>(quick, |text| narrow(number::scaled(text, mark, scale), fitting))
-        }
-        Type::Date => {
-            let is_iso = reading.format.is_none();
-            column.primitives::<Date32Type>(
-                |head| head.date().filter(|_| is_iso),
-                |text| reading.moment(text, Moment::date),
+            column.primitives::<Decimal128Type>(
+                #[inline(always)]
+                move |raw| raw.decimal(mark, scale.into(), limit),
+                general,
             )
         }
-        Type::Time => column.primitives::<Time64MicrosecondType>(|_| None, |text| reading.moment(text, Moment::time)),
-        Type::Timestamp => {
-            column.primitives::<TimestampMicrosecondType>(|_| None, |text| reading.moment(text, Moment::timestamp))
+        Type::Date => column.moments::<Date32Type>(
+            #[inline(always)]
+            |raw| raw.date(),
+            Moment::date,
+        ),
+        Type::Time => column.moments::<Time64MicrosecondType>(|raw| raw.time(), Moment::time),
+        Type::Timestamp => column.moments::<TimestampMicrosecondType>(|raw| raw.timestamp(false), Moment::timestamp),
+        Type::TimestampTz => column.moments::<TimestampMicrosecondType>(|raw| raw.timestamp(true), Moment::timestamptz),
+        Type::Boolean => {
+            let (values, nulls) = column.quickly(|raw| raw.boolean(), boolean);
+            Arc::new(BooleanArray::new(values.into(), nulls))
         }
-        Type::TimestampTz => {
-            column.primitives::<TimestampMicrosecondType>(|_| None, |text| reading.moment(text, Moment::timestamptz))
-        }
-        Type::Boolean => Arc::new(BooleanArray::from_iter(column.values(boolean))),
         Type::Binary => Arc::new(BinaryArray::from_iter(column.values(binary))),
         Type::Uuid => column.uuids(),
         Type::Text => Arc::new(cells.strings()),
@@ -179,40 +186,65 @@ impl<C: Cells> Parser<'_, C> {
     fn integers<T: ArrowPrimitiveType<Native: TryFrom<i64> + TryFrom<i128>>>(&mut self) -> ArrayRef {
         let mark = self.reading.decimal_mark;
         let general = |text: &str| narrow(number::scaled(text, mark, 0), |value| value.try_into().ok());
-        self.primitives::<T>(|head| head.integer()?.try_into().ok(), general)
+        self.primitives::<T>(
+            #[inline(always)]
+            |raw| raw.integer()?.try_into().ok(),
+            general,
+        )
     }
 
-    /// Two passes, so that the first is a tight loop with no calls in it.
-    #[inline(never)]
+    fn moments<T: ArrowPrimitiveType>(
+        &mut self,
+        quick: impl Fn(Raw) -> Option<T::Native>,
+        part: fn(&Moment) -> Parsed<T::Native>,
+    ) -> ArrayRef {
+        let (reading, is_iso) = (self.reading, self.reading.format.is_none());
+        self.primitives::<T>(
+            #[inline(always)]
+            move |raw| if is_iso { quick(raw) } else { None },
+            |text| reading.moment(text, part),
+        )
+    }
+
     fn primitives<T: ArrowPrimitiveType>(
         &mut self,
-        quick: impl Fn(Head) -> Option<T::Native>,
+        quick: impl Fn(Raw) -> Option<T::Native>,
         general: impl Fn(&str) -> Parsed<T::Native>,
     ) -> ArrayRef {
+        let (values, nulls) = self.quickly(quick, general);
+        Arc::new(
+            PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(self.reading.field().data_type().clone()),
+        )
+    }
+
+    /// Two passes, so that the first is a tight loop.
+    #[inline(never)]
+    fn quickly<T: Copy + Default>(
+        &mut self,
+        quick: impl Fn(Raw) -> Option<T>,
+        general: impl Fn(&str) -> Parsed<T>,
+    ) -> (Vec<T>, Option<NullBuffer>) {
         let count = self.cells.count();
-        let mut values = vec![T::Native::default(); count];
-        let mut left_over = Vec::new();
-        self.cells.for_each_head(
+        let (mut values, mut valid, mut left_over) =
+            (vec![T::default(); count], BooleanBufferBuilder::new(count), Vec::new());
+        valid.append_n(count, true);
+        self.cells.for_each_raw(
             #[inline(always)]
-            |row, head| match quick(head) {
-                Some(parsed) => values[row] = parsed,
-                None => left_over.push(row),
+            |row, raw| {
+                let Some(raw) = raw else { return valid.set_bit(row, false) };
+                match quick(raw) {
+                    Some(parsed) => values[row] = parsed,
+                    None => left_over.push(row),
+                }
             },
         );
-        let mut valid = BooleanBufferBuilder::new(0);
-        if !left_over.is_empty() {
-            valid.append_n(count, true);
-        }
         for row in left_over {
             match self.reading.value(self.cells, row, &general, self.faults) {
                 Some(parsed) => values[row] = parsed,
                 None => valid.set_bit(row, false),
             }
         }
-        let nulls = Some(NullBuffer::new(valid.finish())).filter(|nulls| nulls.null_count() > 0);
-        Arc::new(
-            PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(self.reading.field().data_type().clone()),
-        )
+        (values, Some(NullBuffer::new(valid.finish())).filter(|nulls| nulls.null_count() > 0))
     }
 
     fn texts(&mut self, check: impl Fn(&str) -> Parsed<&str>) -> ArrayRef {

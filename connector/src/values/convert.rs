@@ -8,7 +8,7 @@ use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field};
 use rowpump_job::{Result, Type};
 
-use super::{Cells, Head, Reading, Renderer, parse_column};
+use super::{Cells, Raw, Reading, Renderer, parse_column};
 use crate::{Fault, FaultCode, arrow_failure, schema};
 
 pub fn convert(field: &Field, array: &ArrayRef, to: &Reading, faults: &mut Vec<Fault>) -> Result<ArrayRef> {
@@ -71,8 +71,16 @@ impl Cells for StringArray {
         self.len()
     }
 
-    fn for_each_head(&self, mut visit: impl FnMut(usize, Head)) {
-        self.iter().enumerate().for_each(|(row, text)| visit(row, Head::of(text.unwrap_or_default().as_bytes())));
+    fn for_each_raw(&self, mut visit: impl FnMut(usize, Option<Raw>)) {
+        for (row, ends) in self.value_offsets().windows(2).enumerate() {
+            visit(
+                row,
+                self.is_valid(row).then(|| Raw {
+                    bytes: &self.value_data()[ends[0] as usize..],
+                    length: (ends[1] - ends[0]) as usize,
+                }),
+            );
+        }
     }
 
     fn text(&self, row: usize) -> Option<Cow<'_, str>> {

@@ -13,7 +13,7 @@ mod time;
 pub use column::{Cells, Reading, parse_column};
 pub use convert::convert;
 pub use infer::Inferred;
-pub use quick::Head;
+pub use quick::Raw;
 pub use render::{Renderer, RowRenderer};
 
 /// Why a text is not a value of some type.

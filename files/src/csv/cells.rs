@@ -6,7 +6,7 @@ use std::cell::{OnceCell, RefCell};
 use arrow::array::{BooleanBufferBuilder, StringArray};
 use arrow::buffer::NullBuffer;
 use rowpump_connector::values::texts::{self, Texts};
-use rowpump_connector::values::{Cells, Head, Inferred};
+use rowpump_connector::values::{Cells, Inferred, Raw};
 use rowpump_connector::{Fault, FaultCode, excerpt};
 use rowpump_job::{CsvOptions, Type};
 
@@ -96,6 +96,16 @@ impl<'a> Column<'a> {
         )
     }
 
+    /// A field that a short row lacks is NULL too.
+    #[inline(always)]
+    fn is_null(&self, row: usize, (start, end, is_quoted): (usize, usize, bool), null_text: &[u8]) -> bool {
+        if start == end {
+            !is_quoted && (null_text.is_empty() || self.field >= self.block.rows[row].fields)
+        } else {
+            end - start == null_text.len() && !is_quoted && self.block.blocks.bytes[start..end] == *null_text
+        }
+    }
+
     fn refuse(&self, row: usize, code: FaultCode, message: String) -> Option<Cow<'a, str>> {
         self.findings.borrow_mut().faults.push(Fault { row, code, column: Some(self.name.into()), message });
         None
@@ -129,22 +139,18 @@ impl Cells for Column<'_> {
     }
 
     #[inline(always)]
-    fn for_each_head(&self, mut visit: impl FnMut(usize, Head)) {
+    fn for_each_raw(&self, mut visit: impl FnMut(usize, Option<Raw>)) {
         let (bytes, content): (&[u8], _) = (&self.block.blocks.bytes, self.contents());
-        let null_looks_like_a_value =
-            self.block.options.null_text.starts_with(|first: char| first == '-' || first.is_ascii_digit());
-        let usable = if null_looks_like_a_value { 0 } else { usize::MAX };
+        let null_text = self.block.options.null_text.as_bytes();
         for row in 0..self.count() {
-            let (start, end, _) = content(row);
-            let head = bytes.get(start..start + 16).and_then(<[u8]>::first_chunk);
-            visit(
-                row,
-                head.map_or(Head::NONE, |head| Head {
-                    bytes: u128::from_le_bytes(*head),
-                    length: (end - start) & usable,
-                }),
-            );
+            let (start, end, is_quoted) = content(row);
+            let is_null = self.is_null(row, (start, end, is_quoted), null_text);
+            visit(row, (!is_null).then(|| Raw { bytes: &bytes[start..], length: end - start }));
         }
+    }
+
+    fn is_inferred(&self) -> bool {
+        self.inferred.is_some()
     }
 
     fn text(&self, index: usize) -> Option<Cow<'_, str>> {
@@ -175,10 +181,11 @@ impl Cells for Column<'_> {
 
     fn strings(&self) -> StringArray {
         let (block, count) = (self.block, self.count());
-        if self.inferred.is_some() || !block.is_text() || !block.options.null_text.is_empty() {
+        if self.inferred.is_some() || !block.is_text() {
             return (0..count).map(|row| self.text(row)).collect();
         }
         let (bytes, content): (&[u8], _) = (&block.blocks.bytes, self.contents());
+        let null_text = block.options.null_text.as_bytes();
         let inner_quote = block.quote.filter(|_| block.blocks.index.has_inner_quotes);
         let sampled: usize = (0..count).step_by(SAMPLE_EVERY).map(&content).map(|(start, end, _)| end - start).sum();
         let mut texts = Texts::with_capacity(count, (sampled * SAMPLE_EVERY * 5 / 4).min(block.blocks.filled));
@@ -195,7 +202,7 @@ impl Cells for Column<'_> {
                     let text = self.text(row);
                     valid.set_bit(row, text.is_some());
                     out.extend_from_slice(text.unwrap_or_default().as_bytes());
-                } else if start == end && !is_quoted {
+                } else if self.is_null(row, (start, end, is_quoted), null_text) {
                     valid.set_bit(row, false);
                 } else {
                     texts::append(out, &bytes[start..], end - start);

@@ -25,6 +25,9 @@ const LARGEST_BLOCK: usize = 4 << 20;
 /// From a wrong guess, the rest of the file can look like one row.
 const LONGEST_GUESSED_ROW: usize = 16 << 20;
 
+/// In lines.
+const LONGEST_TITLE: u64 = 10;
+
 pub struct CsvReader {
     name: String,
     blob: Arc<dyn Blob>,
@@ -130,15 +133,14 @@ impl CsvReader {
                 break;
             }
             // With one column, a blank line is how NULL is written.
-            let is_empty = width > 1 && index.has_only_delimiters(row);
-            if is_empty && row.fields == 1 {
+            if width > 1 && row.fields == 1 && blocks.raw(row).trim_ascii().is_empty() {
                 continue;
             }
             self.extent.rows += 1;
             if self.extent.rows <= self.wanted.start {
                 continue;
             }
-            if is_empty {
+            if width > 1 && index.has_only_delimiters(row) {
                 dropped += 1;
                 continue;
             }
@@ -146,7 +148,12 @@ impl CsvReader {
             if blocks.ends_in_quotes {
                 refuse(FaultCode::Quoting, "the file ends inside quotes".into());
             } else if row.fields != width {
-                refuse(FaultCode::FieldCount, format!("the row has {} fields where {width} are expected", row.fields));
+                let may_be_header = blocks.line_of(row) <= LONGEST_TITLE && row.fields > width && width <= 2;
+                let hint = if may_be_header { "; if this is the header, set `skip_rows` under `csv`" } else { "" };
+                refuse(
+                    FaultCode::FieldCount,
+                    format!("the row has {} fields where {width} are expected{hint}", row.fields),
+                );
             }
             self.rows.push(*row);
         }

@@ -1,0 +1,94 @@
+"""Other shapes of input, on default settings: no types are declared to rowpump or to its peers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from datasets import LINEITEM, derived, tpch, yaml_columns
+from files import CSV, DUCK_CSV, polars_csv
+from harness import DATA, OUT, SCALE, Workload, duck, fingerprint, parquet
+
+ROWS = int(2_000_000 * float(SCALE))
+
+
+def to_parquet(name: str, source: str, prepare: Callable[[], object], columns: list[str], **polars_options: Any) -> Workload:
+    """`columns` are those whose text all contenders agree on, whatever types they infer."""
+
+    def polars() -> None:
+        import polars as pl
+
+        pl.scan_csv(source, **polars_options).sink_parquet("out/rows.parquet", compression="snappy")
+
+    return Workload(
+        name=name,
+        goal=1.0,
+        prepare=prepare,
+        job=f"source: {{file: '{source}'}}\ndestination: {{file: out/rows.parquet}}\n",
+        result=lambda: fingerprint(parquet("rows"), columns),
+        peers={"duckdb": lambda: duck().sql(f"COPY (FROM '{source}') TO 'out/rows.parquet'"), "polars": polars},
+    )
+
+
+def generated(name: str, query: str, columns: list[str], options: str = "", **polars_options: Any) -> Workload:
+    return to_parquet(name, f"data/{name}.csv", lambda: derived(f"{name}.csv", query, options), columns, **polars_options)
+
+
+def small_files() -> Path:
+    folder = DATA / "small"
+    if not folder.exists():
+        folder.mkdir()
+        with tpch("lineitem", "csv").open() as lines:
+            header = next(lines)
+            for number in range(ROWS // 200):
+                (folder / f"{number:06}.csv").write_text(header + "".join(next(lines) for _ in range(100)))
+    return folder
+
+
+def bad_rows(name: str, every: int) -> Workload:
+    """rowpump also writes each reject with its line and cause; DuckDB only leaves them out."""
+    source = f"data/{name}.csv"
+    spoilt = f"CASE WHEN hash(l_orderkey, l_linenumber) % {every} = 0 THEN 'n/a' ELSE l_tax::TEXT END AS l_tax"
+    query = f"SELECT * REPLACE ({spoilt}) FROM '{DATA}/lineitem.parquet' LIMIT {ROWS}"
+    read = DUCK_CSV.replace(CSV, source).replace("header", "ignore_errors = true, header")
+    return Workload(
+        name=name,
+        goal=1.0,
+        prepare=lambda: (tpch("lineitem", "parquet"), derived(f"{name}.csv", query)),
+        job=f"source: {{file: {source}, columns: {yaml_columns(LINEITEM)}}}\n"
+        "destination: {file: out/rows.parquet}\nerrors: {file: out/rejects.csv}\n",
+        result=lambda: fingerprint(parquet("rows"), list(LINEITEM)),
+        peers={"duckdb": lambda: duck().sql(f"COPY (FROM {read}) TO 'out/rows.parquet'")},
+    )
+
+
+KEYS = ["l_orderkey", "l_shipdate", "l_comment"]
+MEASURES = f"""
+    SELECT i AS id, TIMESTAMP '2027-01-01' + to_microseconds(i * 1234567) AS seen, sin(i) AS x, cos(i) * 1000 AS y,
+           round(tan(i), 4) AS z, i % 3 = 0 AS flag FROM range({ROWS * 2}) AS numbers(i)"""
+WIDE = ", ".join(f"CASE WHEN hash(i, {n}) % 10 < 3 THEN hash(i + {n}) % 100000 END AS c{n}" for n in range(500))
+LONG_TEXT = f"SELECT i AS id, repeat('Zoë 語 ' || md5(i::TEXT) || ', ', 1 + i % 30) AS text FROM range({ROWS // 4}) AS numbers(i)"
+QUOTED = f"SELECT * FROM '{DATA}/lineitem.parquet' LIMIT {ROWS}"
+
+WORKLOADS = [
+    to_parquet("inferred", CSV, lambda: (tpch("lineitem", "csv"), tpch("lineitem", "parquet")), KEYS, try_parse_dates=True),
+    generated("all-quoted", QUOTED, KEYS, "(FORCE_QUOTE *)", try_parse_dates=True),
+    generated("floats-and-times", MEASURES, ["id", "seen", "flag"], try_parse_dates=True),
+    generated("wide-and-sparse", f"SELECT {WIDE} FROM range({ROWS // 10}) AS numbers(i)", ["c0", "c499"]),
+    generated("long-text", LONG_TEXT, ["id", "text"]),
+    to_parquet("small-files", "data/small/*.csv", small_files, KEYS, try_parse_dates=True),
+    bad_rows("bad-rows-1%", 100),
+    bad_rows("bad-rows-50%", 2),
+    Workload(
+        name="csv-to-csv",
+        goal=1.0,
+        prepare=lambda: tpch("lineitem", "csv"),
+        job=f"source: {{file: {CSV}}}\nsteps: [{{filter: l_quantity > 10}}]\ndestination: {{file: out/rows.csv}}\n",
+        result=lambda: fingerprint(DUCK_CSV.replace(CSV, f"{OUT}/rows.csv"), list(LINEITEM)),
+        peers={
+            "duckdb": lambda: duck().sql(f"COPY (FROM '{CSV}' WHERE l_quantity > 10) TO 'out/rows.csv'"),
+            "polars": lambda: polars_csv().sql("SELECT * FROM self WHERE l_quantity > 10").sink_csv("out/rows.csv"),
+        },
+    ),
+]
