@@ -146,3 +146,56 @@ fn a_full_disk_fails_the_run_and_changes_nothing() {
     .exits(1, &["cannot write"]);
     assert!(sandbox.read("out.csv") == "old" && !sandbox.has_staging());
 }
+
+#[test]
+fn a_job_that_would_overwrite_or_repeat_its_own_rows_is_refused() {
+    let sandbox = Sandbox::with(&[("in.csv", "n\n1\n"), ("all.csv", "n\n1\n"), ("real/.keep", "")]);
+    symlink("real", sandbox.path("link")).unwrap();
+    for (job, words) in [
+        ("source: {file: in.csv}\ndestinations: [{file: o.csv}, {file: real/../o.csv}]", "is also written by"),
+        ("source: {file: in.csv}\ndestinations: [{file: real/o.csv}, {file: link/o.csv}]", "by way of a link"),
+        ("source: {file: '*.csv'}\ndestination: {file: all.csv}", "also matches all.csv"),
+        ("source: {file: in.csv}\ndestination: {file: o.csv}\nerrors: {file: in.csv}", "would replace the source"),
+        (
+            &format!(
+                "source: {{file: in.csv}}\ndestinations: [{{file: o.csv}}, {{file: new/{}.csv}}]",
+                "x".repeat(300)
+            ),
+            "longer than 255",
+        ),
+    ] {
+        sandbox.run(job).exits(2, &[words]);
+        assert_eq!(sandbox.tree(), ["all.csv", "in.csv", "job.yaml", "link", "real/", "real/.keep"]);
+    }
+}
+
+#[test]
+fn rows_of_other_types_are_not_appended() {
+    let sandbox = Sandbox::with(&[("a.csv", "z\n1.5\n"), ("b.csv", "z\n1.255\n")]);
+    sandbox.rowpump("copy a.csv out/ --write append").ok();
+    sandbox
+        .rowpump("copy b.csv out/ --write append")
+        .exits(2, &["have `z` decimal(18,3) where it has `z` decimal(18,1)"]);
+    assert_eq!(sandbox.rows("out/"), "z\n1.5\n");
+}
+
+#[test]
+fn staging_that_was_emptied_is_not_taken_for_published() {
+    for destination in ["out.csv", "out/"] {
+        let sandbox = Sandbox::with(&[("old.csv", "n\n1\n"), ("new.csv", "n\n2\n")]);
+        sandbox.rowpump(&format!("copy old.csv {destination}")).ok();
+        Outcome::from(
+            sandbox
+                .command(&format!("copy new.csv {destination}"))
+                .env("ROWPUMP_CRASH_AT", "after-decided")
+                .output()
+                .unwrap(),
+        )
+        .exits(137, &[]);
+        for staged in sandbox.tree().iter().filter(|name| name.contains(".rowpump-") && !name.ends_with('/')) {
+            std::fs::remove_file(sandbox.path(staged)).unwrap();
+        }
+        let next = sandbox.rowpump(&format!("copy {destination} -")).exits(0, &["has been removed"]);
+        assert_eq!(next.stdout, "n\n1\n");
+    }
+}

@@ -200,3 +200,34 @@ fn no_bytes_cause_a_panic() {
         assert_eq!(results[0], results[1], "{:?}", bytes.escape_ascii().to_string());
     }
 }
+
+#[test]
+fn a_delimiter_is_not_guessed_between_two_that_fit() {
+    let sandbox =
+        Sandbox::with(&[("in.csv", "Name, first;Amount, EUR\nA, b;1,5\n"), ("one.csv", "v,n\na;b,1\nc;d,2\n")]);
+    sandbox.rowpump("copy in.csv out.csv").exits(1, &["set `delimiter`"]);
+    sandbox.run("source: {file: one.csv}\nsteps: [{select: v}]\ndestination: {file: out.csv}").ok();
+    assert_eq!(sandbox.rows("out.csv"), "v\n\"a;b\"\n\"c;d\"\n");
+}
+
+#[test]
+fn a_misplaced_quote_cannot_be_ignored() {
+    let job = "source: {file: in.csv, on_error: ignore}\ndestination: {file: out.csv}";
+    Sandbox::with(&[("in.csv", "a,b\n1,\"x\n2,y\n4,\"w\"\n")]).run(job).exits(1, &["line 2", "closing quote"]);
+}
+
+#[test]
+fn a_date_without_a_spelling_is_a_bad_row() {
+    let job = "source: {file: in.csv}\nsteps: [{derive: {at: to_timestamp_micros(n)}}]\ndestination: {file: out.csv}";
+    Sandbox::with(&[("in.csv", "n\n1\n9000000000000000000\n")]).run(job).exits(1, &["in.csv, line 3, column `at`"]);
+}
+
+#[test]
+fn nothing_that_a_path_names_is_passed_over() {
+    let sandbox =
+        Sandbox::with(&[("d/y=1/_a.csv", "n\n1\n"), ("d/y=1/a.csv", "n\n2\n"), ("d/y=a%2Fb/a.csv", "n\n3\n")]);
+    assert_eq!(sandbox.rows("d/"), "n,y\n2,1\n3,a/b\n");
+    assert_eq!(sandbox.rows("d/y=1/_*.csv"), "n\n1\n");
+    std::os::unix::fs::symlink("gone", sandbox.path("d/y=1/b.csv")).unwrap();
+    sandbox.rowpump("copy d/*/*.csv out.csv").exits(1, &["b.csv"]);
+}

@@ -35,6 +35,17 @@ fn expressions_give_exact_results() {
         ("tiny > 0.0", "true"),
         ("tiny * price > 0", "true"),
         ("code < 10", "true"),
+        ("ifnull(big, 0) - nvl(price, 0)", "9223372036854775796.44"),
+        ("floor(big) - ceil(big - 1) + trunc(big - 2) - round(big - 3)", "2"),
+        ("small IN (1, 7) AND small NOT IN (1, NULL)", ""),
+        ("day + INTERVAL '1 hour'", "2027-01-02T01:00:00"),
+        ("greatest(day, DATE '9999-12-31') > now()", "true"),
+        ("CAST(greatest(day, DATE '9999-12-31') AS timestamp)", "9999-12-31T00:00:00"),
+        ("arrow_typeof(from_unixtime(small)) LIKE '%µs%'", "true"),
+        ("CAST(repeat(code, 10) || 'ff' AS uuid) = '00900900-9009-0090-0900-9009009009ff'", "true"),
+        ("array_transform(make_array(1, 2), x -> x + small)", "[8,9]"),
+        ("concat(word, '-', small) || concat_ws('/', code, word)", "Zoë-7009/Zoë"),
+        ("power(small, 2) + log(10, 100)", "51.0"),
         ("coalesce(tiny, 0.5)", "1e-20"),
         ("tiny BETWEEN 0.0 AND 1e300 AND tiny NOT IN (0.0, 0.1)", "true"),
         ("CASE WHEN zero = 0 THEN tiny ELSE price END", "1e-20"),
@@ -69,6 +80,10 @@ fn what_would_wrap_round_or_be_cut_is_an_error() {
         ("price / zero", "division by zero"),
         ("CAST(price AS integer)", "'10.56' would be cut short"),
         ("CAST(big AS integer)", "out of range"),
+        ("CAST(word AS varchar(2))", "would be cut short"),
+        ("day = '2027-01-02 10:00:00'", "would be cut short"),
+        ("coalesce(code, 0)", "mixes text with a number"),
+        ("word SIMILAR TO 'Z%'", "not supported"),
         ("sum(small)", "one row at a time"),
     ] {
         let result = evaluate(sql);
@@ -85,6 +100,9 @@ fn a_parameter_is_a_value_and_never_sql() {
         ("small * ${rate}", "10.5"),
         ("price > ${edge}", "true"),
         ("code = ${id}", "false"),
+        ("${id} < ${edge}", "true"),
+        ("code < ${edge} AND code > ${rate}", "true"),
+        ("coalesce(code, ${id})", "009"),
         ("code <> ${id} AND small * ${rate} > 10", "true"),
     ] {
         assert_eq!(evaluate(sql), expected, "{sql}");

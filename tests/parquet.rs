@@ -130,3 +130,16 @@ fn a_damaged_file_is_an_error_and_never_a_panic() {
     }
     assert!(refused > 10);
 }
+
+#[test]
+fn arrow_types_that_parquet_lacks_stay_dates_and_a_column_without_a_type_takes_its_siblings() {
+    let sandbox = Sandbox::with(&[("in/.keep", "")]);
+    sandbox.python(
+        "import pyarrow as pa, pyarrow.parquet as pq
+for name, n in [('a', None), ('b', 5), ('c', None)]:
+    pq.write_table(pa.table({'d': pa.array([86400000], pa.date64()), 't': pa.array([1], pa.timestamp('s')), 'n': [n]}), f'in/{name}.parquet')",
+    );
+    sandbox.rowpump("copy in/ out.parquet").ok();
+    let seen = sandbox.python("import duckdb; print(duckdb.sql(\"SELECT d::TEXT, t::TEXT, sum(n) FROM 'out.parquet' GROUP BY ALL\").fetchall())");
+    assert_eq!(seen, "[('1970-01-02', '1970-01-01 00:00:01', 5)]\n");
+}

@@ -140,10 +140,12 @@ fn resume_continues_from_the_receipts() {
 fn resume_refuses_a_changed_source_and_cancel_frees_the_staging() {
     let (cluster, _, id) = fail_on_a_full_disk();
     Ledger::create(&cluster, 10, "");
+    cluster.write("out/rejects.csv", "a later job's");
     cluster.rowpump(&format!("resume {id}")).exits(1, &["has changed since the job began"]);
     assert!(cluster.has_staging());
     cluster.rowpump(&format!("cancel {id}")).ok();
     assert!(!cluster.has_staging() && cluster.read("out/file.parquet") == "old");
+    assert_eq!(cluster.read("out/rejects.csv"), "a later job's");
 }
 
 #[test]
@@ -163,9 +165,42 @@ fn a_path_that_differs_between_workers_is_caught() {
     cluster
         .submit("source: {file: /proc/self/cwd/in.csv}\ndestination: {file: out.csv}")
         .exits(1, &["differs from one worker to another"]);
+    cluster
+        .submit("source: {file: /proc/self/cwd/i*.csv, last_row: 1}\ndestination: {file: out.csv}")
+        .exits(1, &["do not see the same files"]);
     cluster.write("in.csv", "n\n1\n");
     cluster
         .submit("source: {file: in.csv}\ndestination: {file: /proc/self/cwd/out/}")
         .exits(1, &["workers do not share that folder"]);
-    assert!(cluster.tree().iter().all(|name| !name.contains("out")), "{:?}", cluster.tree());
+    cluster.rowpump("cancel job").ok();
+    assert!(!cluster.has_staging() && cluster.tree().iter().all(|name| !name.contains("out")), "{:?}", cluster.tree());
+}
+
+#[test]
+fn rejects_that_were_appended_before_a_resume_are_not_appended_again() {
+    let mut cluster = Cluster::start(&[W1]);
+    cluster.write("blocked.csv/in-the-way", "");
+    Ledger::create(&cluster, 5000, "");
+    let job = "source: {file: ledger.csv, columns: {amount: integer}}\ndestinations: [{flight: rows}, {file: blocked.csv}]\nerrors: {file: rejects/, write: append}";
+    cluster.submit(job).exits(1, &["is a folder"]);
+    std::fs::remove_dir_all(cluster.path("blocked.csv")).unwrap();
+    // With the worker that kept the Flight pieces restarted, every split is read again.
+    cluster.add(&[W1]);
+    cluster.rowpump("resume job").ok();
+    assert_eq!(crate::model::records(&cluster.rows("rejects/")).len(), 5);
+}
+
+#[test]
+fn a_drain_that_could_not_hand_over_says_so() {
+    for lost in ["w1", "w2"] {
+        let mut cluster = Cluster::start(&[W1]);
+        let ledger = Ledger::create(&cluster, 100, "");
+        cluster.rowpump("submit ledger.yaml").ok();
+        cluster.add(&[W2]);
+        cluster.server(lost).signal(Signal::STOP);
+        cluster.rowpump("drain w1").exits(1, &["an output of job"]);
+        cluster.server(lost).signal(Signal::CONT);
+        cluster.wait_for_worker("w1");
+        ledger.assert_kept(&cluster, "ledger");
+    }
 }

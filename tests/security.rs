@@ -126,3 +126,19 @@ fn a_password_in_a_job_is_refused_and_not_repeated() {
     }
     assert!(cluster.etcd.keys("/rowpump/jobs/").is_empty());
 }
+
+#[test]
+fn a_pieces_name_cannot_lead_out_of_the_allowed_folders() {
+    use rowpump_connector::Connector;
+    let sandbox = Sandbox::new();
+    let job = rowpump_job::Job::parse(&rowpump_job::JobText::new(
+        sandbox.path("job.yaml"),
+        "source: {file: in.csv}\ndestination: {file: out.csv}",
+    ));
+    let files = rowpump_files::Files::confined_to(&[sandbox.path("")]).unwrap();
+    let target = files.destination(&job.unwrap().destinations[0].kind).unwrap().target().unwrap();
+    target.open("staging").unwrap();
+    for name in ["../../home/piece", &sandbox.home().join("piece").to_string_lossy()] {
+        assert!(target.stage("staging", name).err().unwrap().message.contains("--allow-path"));
+    }
+}

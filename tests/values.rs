@@ -12,7 +12,7 @@ fn as_type(kind: &str, values: &[&str]) -> Vec<String> {
         format!("source: {{file: in.csv, columns: {{v: '{kind}'}}}}"),
         format!("source: {{file: in.csv, columns: {{v: text}}}}\nsteps: [{{convert: {{v: '{kind}'}}}}]"),
     ];
-    if !["uuid", "json", "binary", "date", "varchar(3)"].contains(&kind) {
+    if !["binary", "date"].contains(&kind) {
         ways.push(format!(
             "source: {{file: in.csv, columns: {{v: text}}}}\nsteps: [{{derive: {{v: 'CAST(v AS {kind})'}}}}]"
         ));
@@ -181,4 +181,30 @@ fn a_day_without_rows_still_runs() {
         [0, 0, 0]
     );
     assert_eq!(sandbox.read("out.csv"), "");
+}
+
+#[test]
+fn a_format_is_followed_whatever_the_column_looked_like() {
+    for (value, kind, format, expected) in [
+        ("2024-01-02 10:00:00.5", "timestamp", "%Y-%m-%d %H:%M:%S.%f", Some("2024-01-02T10:00:00.500")),
+        ("2024-01-02", "date", "%Y-%d-%m", Some("2024-02-01")),
+        ("20240102", "date", "%Y%m%d", Some("2024-01-02")),
+        ("2024/03", "date", "%Y/%m", Some("2024-03-01")),
+        ("1700000000", "timestamptz", "%s", Some("2023-11-14T22:13:20Z")),
+        ("01/02/24", "date", "%d/%m/%Y", None),
+    ] {
+        let sandbox = Sandbox::with(&[("in.csv", &format!("v\n{value}\n"))]);
+        let column = format!("{{v: {{type: {kind}, format: '{format}'}}}}");
+        for way in [
+            format!("source: {{file: in.csv, columns: {column}}}"),
+            format!("source: {{file: in.csv}}\nsteps: [{{convert: {column}}}]"),
+        ] {
+            let has_succeeded = sandbox.run(&format!("{way}\ndestination: {{file: out.csv}}")).code == Some(0);
+            assert_eq!(
+                has_succeeded.then(|| sandbox.read("out.csv")),
+                expected.map(|expected| format!("v\n{expected}\n")),
+                "{way}"
+            );
+        }
+    }
 }

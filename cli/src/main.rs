@@ -21,7 +21,11 @@ const STACK_BYTES: usize = 32 << 20;
 const IDLE_THREADS_LAST: std::time::Duration = std::time::Duration::from_millis(2);
 
 fn main() -> ExitCode {
-    let Arguments { command, json, log } = Arguments::parse();
+    let Arguments { command, json, log } = Arguments::try_parse().unwrap_or_else(|misuse| {
+        let console = Console::new(misuse.use_stderr() && std::env::args_os().any(|argument| argument == "--json"));
+        console.show(&console::error_json(&rowpump_job::Error::invalid(&misuse)), String::new);
+        misuse.exit()
+    });
     let is_server = matches!(command, Command::Coordinator(_) | Command::Worker(_));
     start_logging(log.as_deref(), is_server);
     let mut console = Console::new(json);

@@ -116,6 +116,7 @@ impl Client {
             ))
         };
         let request = DrainRequest {
+            name: name.into(),
             incarnation: workers.iter().find(|worker| worker.name == name).ok_or_else(unknown)?.incarnation.clone(),
         };
         // Asking again also tells a new leader.

@@ -74,6 +74,11 @@ pub trait Target: Send + Sync {
     /// Makes room for pieces, and changes nothing that a reader sees.
     fn open(&self, staging: &str) -> Result<Reach>;
 
+    /// What publishing replaces, in words that are the same however a job spells it.
+    fn replaces(&self) -> Option<String> {
+        None
+    }
+
     fn stage(&self, staging: &str, piece: &str) -> Result<Box<dyn Stage>>;
 
     /// Does all that can fail: checks the pieces, which are in source order, and makes them durable in

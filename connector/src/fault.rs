@@ -19,9 +19,10 @@ pub enum FaultCode {
 }
 
 impl FaultCode {
-    /// Whether the row can go on, with NULL or a shortened value in place of the bad one.
+    /// Whether the row can go on, with NULL or a shortened value in place of the bad one. A misplaced
+    /// quote may have swallowed whole rows.
     pub fn can_be_ignored(self) -> bool {
-        !matches!(self, Self::Null | Self::Refused)
+        !matches!(self, Self::Null | Self::Quoting | Self::Refused)
     }
 }
 

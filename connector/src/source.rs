@@ -13,6 +13,9 @@ pub trait Source: Send + Sync {
     /// Finds the columns, and cuts the rows into splits that keep `threads` threads busy.
     fn describe(&self, threads: usize) -> Result<Description>;
 
+    /// The version that `describe` would give now, found as cheaply as can be.
+    fn version(&self) -> Result<String>;
+
     fn schema(&self, layout: &[u8]) -> Result<SchemaRef>;
 
     /// A layout with room for the values that each of the `widenings` was made for. Splits stay valid.

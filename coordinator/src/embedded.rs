@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rowpump_job::{Error, Job, Result};
 use rowpump_proto::fact::Fact as Kind;
-use rowpump_proto::{JobSpec, JobStatus, WorkerInfo};
+use rowpump_proto::{JobSpec, JobStatus, State, WorkerInfo};
 use tokio_util::sync::CancellationToken;
 
 use crate::driver::drive;
@@ -54,7 +54,7 @@ impl Embedded {
 
     fn scheduler(&self, logs: Vec<Log>) -> Scheduler {
         // A job must not expire in the moment that it ends, before its status has been seen.
-        let settings = Settings { term: now_micros(), retention: self.retention.max(crate::SECOND), can_resume: false };
+        let settings = Settings { term: now_micros(), retention: self.retention.max(crate::SECOND), is_cluster: false };
         let workers = if logs.is_empty() { Vec::new() } else { vec![self.worker.clone()] };
         Scheduler::new(settings, logs, workers, now_micros())
     }
@@ -101,10 +101,13 @@ impl Embedded {
         let (facts, length) = log.read()?;
         log.file.set_len(length)?;
         let Some(id) = submission(&facts).map(|spec| spec.id.clone()) else { return Ok(fs::remove_file(&log.path)?) };
+        let was_put_away = log.path.starts_with(self.folder.join(ENDED));
         let mut scheduler = self.scheduler(vec![facts]);
         scheduler.cancel(&id, now_micros()).ok();
         let status = self.finish(scheduler, log, &id, |_| ()).await?;
-        if !status.landed.is_empty() {
+        if let Some(failure) = status.failure.as_ref().filter(|_| status.state() == State::Failed) {
+            tracing::warn!("an earlier run of `{}` has failed: {}", status.name, failure.message);
+        } else if !status.landed.is_empty() && !was_put_away {
             tracing::warn!("finished the commit of an earlier run of `{}`: {}", status.name, status.landed.join(", "));
         }
         Ok(())
@@ -151,7 +154,8 @@ impl Embedded {
                 .await?;
                 if let Some(cause) = stuck {
                     return Err(Error::environment(format!(
-                        "{cause}. The job has decided to commit: put that right, and the next run will finish it"
+                        "{cause}. The job has decided to commit: put that right, and the next run will finish it. To give it up instead, remove {}",
+                        path.display()
                     )));
                 }
                 match handle.status(id, REPORT_EVERY).await {

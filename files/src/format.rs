@@ -38,6 +38,9 @@ pub trait Format: Sync {
 
     fn accepts(&self, file: &job::File, schema: &SchemaRef) -> Result<()>;
 
+    /// How a part with these columns would differ from one that the folder has.
+    fn difference(&self, file: &job::File, schema: &SchemaRef, part: &Input) -> Result<Option<String>>;
+
     fn writes_text(&self, _file: &job::File) -> bool {
         false
     }

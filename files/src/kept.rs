@@ -87,7 +87,9 @@ impl Target for Kept {
 
     fn prepare(&self, staging: &str, _: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>> {
         for piece in pieces {
-            self.store.sync(&whole_piece(self.store.as_ref(), &self.path(&[staging, &piece.name])?, piece)?.path)?;
+            let entry = whole_piece(self.store.as_ref(), &self.path(&[staging, &piece.name])?, piece);
+            self.store
+                .sync(&entry.map_err(|error| error.within("do all workers have the same `--output-store`?"))?.path)?;
         }
         if !pieces.is_empty() {
             self.store.sync(&self.path(&[staging])?)?;
@@ -107,7 +109,7 @@ impl Target for Kept {
         }
         let published: HashSet<&str> = published.iter().map(|piece| piece.name.as_str()).collect();
         let is_leftover = |name: &str| !published.contains(name) && !name.starts_with(Piece::MOVED);
-        let mut paths = self.store.list(&folder, 0)?.into_iter().map(|file| file.path);
+        let mut paths = self.store.list(&folder, 0, false)?.into_iter().map(|file| file.path);
         paths.try_for_each(|path| {
             if path.file_name().is_some_and(|name| is_leftover(&name.to_string_lossy())) {
                 self.store.remove(&path)

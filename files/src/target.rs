@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::format::{Format, Input, pack, unpack};
-use crate::store::{DRAFT_ENDING, Entry, Store};
+use crate::store::{DRAFT_ENDING, Entry, STAGING_START, Store};
 
 /// A part's name says that rowpump wrote it, so no other file is ever taken for an old part.
 const PART_START: &str = "part-";
@@ -40,7 +40,7 @@ impl FileTarget {
 
     /// Folders are made only when they are published, so the staging is in the nearest one that existed.
     fn places(&self, staging: &str) -> Result<Vec<PathBuf>> {
-        Ok(self.store.homes(self.folder())?.iter().map(|home| home.join(format!(".rowpump-{staging}"))).collect())
+        Ok(self.store.homes(self.folder())?.iter().map(|home| home.join(format!("{STAGING_START}{staging}"))).collect())
     }
 
     fn find(&self, staging: &str) -> Result<Option<PathBuf>> {
@@ -67,18 +67,43 @@ impl FileTarget {
         self.folder().join(format!("{PART_START}{staging}-{piece}.rowpump.{}", self.format.ending()))
     }
 
-    /// The parts that these pieces replace.
-    fn other_parts(&self, staging: &str, pieces: &[String]) -> Result<Vec<PathBuf>> {
-        if self.append {
-            return Ok(Vec::new());
-        }
+    /// The folder's parts, other than these pieces.
+    fn other_parts(&self, staging: &str, pieces: &[String]) -> Result<Vec<Entry>> {
         let own: HashSet<PathBuf> = pieces.iter().map(|piece| self.part_path(staging, piece)).collect();
         let is_part =
             |name: &str| name.starts_with(PART_START) && PART_ENDINGS.iter().any(|ending| name.ends_with(ending));
-        let paths = self.store.list(self.folder(), 0)?.into_iter().map(|entry| entry.path);
-        Ok(paths
-            .filter(|path| !own.contains(path) && path.file_name().is_some_and(|name| is_part(&name.to_string_lossy())))
+        let mut files = self.store.list(self.folder(), 0, false)?;
+        files.retain(|file| {
+            !own.contains(&file.path) && file.path.file_name().is_some_and(|name| is_part(&name.to_string_lossy()))
+        });
+        Ok(files)
+    }
+
+    /// Appending replaces only what the same job published before it was resumed.
+    fn replaced_parts(&self, staging: &str, pieces: &[String]) -> Result<Vec<PathBuf>> {
+        let own_start = self.folder().join(format!("{PART_START}{staging}-"));
+        let is_own = |path: &PathBuf| path.to_string_lossy().starts_with(&*own_start.to_string_lossy());
+        Ok(self
+            .other_parts(staging, pieces)?
+            .into_iter()
+            .map(|part| part.path)
+            .filter(|path| !self.append || is_own(path))
             .collect())
+    }
+
+    /// Readers take a folder's types from one part, and some round the values of the others to fit.
+    fn check_appendable(&self, staging: &str, schema: &SchemaRef, pieces: &[String]) -> Result<()> {
+        let Some(entry) =
+            self.other_parts(staging, pieces)?.into_iter().max_by(|left, right| left.path.cmp(&right.path))
+        else {
+            return Ok(());
+        };
+        let part = Input { store: self.store.clone(), name: entry.path.display().to_string(), entry };
+        let difference = match part.name.ends_with(self.format.ending()) {
+            true => self.format.difference(&self.file, schema, &part)?,
+            false => Some("it has another format".into()),
+        };
+        difference.map_or(Ok(()), |difference| Err(Error::invalid(format!("cannot append to {}: {difference}; declare the types under the source's `columns`, or write another folder", self.folder().display()))))
     }
 
     fn prepare_file(&self, place: &Path, schema: &SchemaRef, pieces: &[Piece]) -> Result<Prepared> {
@@ -111,18 +136,54 @@ impl FileTarget {
         }
         self.store.sync(place)?;
         let pieces: Vec<String> = pieces.into_iter().map(|piece| piece.name).collect();
-        Ok(Prepared::Folder { replaces: self.other_parts(staging, &pieces)?, pieces })
+        if self.append && !pieces.is_empty() {
+            self.check_appendable(staging, schema, &pieces)?;
+        }
+        Ok(Prepared::Folder { replaces: self.replaced_parts(staging, &pieces)?, pieces })
     }
 
-    fn publish_folder(&self, place: &Path, staging: &str, pieces: &[String], mut replaces: Vec<PathBuf>) -> Result<()> {
+    /// Notes that publishing has begun, if all is still there to publish. After that note, what is missing
+    /// has been published; before it, it has been lost. Returns whether this call was the first.
+    fn begin_publishing(&self, note: &Path, is_whole: impl FnOnce() -> Result<bool>) -> Result<bool> {
+        let has_begun = || Ok::<_, Error>(self.store.entry(note)?.is_some());
+        match (is_whole()?, has_begun()?) {
+            (_, true) => Ok(false),
+            (true, false) => self
+                .store
+                .create(note)
+                .and_then(|note| note.finish())
+                .map(|_| true)
+                .or_else(|error| if has_begun()? { Ok(false) } else { Err(error) }),
+            (false, false) => {
+                Err(Error::data(format!("what was staged for {} has been removed", self.file.path.display())))
+            }
+        }
+    }
+
+    fn publish_folder(
+        &self,
+        place: &Path,
+        staging: &str,
+        note: &Path,
+        pieces: &[String],
+        mut replaces: Vec<PathBuf>,
+    ) -> Result<()> {
         if pieces.is_empty() {
             return Ok(());
         }
-        let claim = self.store.claim(self.folder())?;
-        // Another process may have published since this was prepared. Its parts go too, but only while
-        // nothing of this commit has moved: a late repeat must not remove what came after it.
-        if claim.is_some() && self.store.entry(&place.join(&pieces[0]))?.is_some() {
-            replaces = self.other_parts(staging, pieces)?;
+        let _turn = self.store.claim(self.folder())?;
+        let current = self.replaced_parts(staging, pieces)?;
+        let is_whole = || {
+            let files = [self.store.list(place, 0, false)?, self.store.list(self.folder(), 0, false)?];
+            let present: HashSet<&Path> = files.iter().flatten().map(|file| file.path.as_path()).collect();
+            Ok(pieces.iter().all(|piece| {
+                present.contains(&*place.join(piece)) || present.contains(&*self.part_path(staging, piece))
+            }))
+        };
+        // Another process may have published since this was prepared. Its parts go too, but only on the first
+        // call: a late repeat must not remove what came after it.
+        if self.begin_publishing(note, is_whole)? {
+            replaces = current;
         }
         for piece in pieces {
             self.store.rename(&place.join(piece), &self.part_path(staging, piece))?;
@@ -154,24 +215,35 @@ impl Target for FileTarget {
         Ok(Reach::Shared)
     }
 
+    fn replaces(&self) -> Option<String> {
+        (!self.append).then(|| self.file.path.display().to_string())
+    }
+
     fn stage(&self, staging: &str, piece: &str) -> Result<Box<dyn Stage>> {
         self.store.create(&self.opened(staging, ErrorKind::Environment)?.join(piece))
     }
 
     fn prepare(&self, staging: &str, schema: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>> {
         let place = self.opened(staging, ErrorKind::Environment)?;
-        pack(&match self.file.is_folder {
+        let prepared = match self.file.is_folder {
             true => self.prepare_folder(&place, staging, schema, pieces)?,
             false => self.prepare_file(&place, schema, pieces)?,
-        })
+        };
+        pack(&(Uuid::new_v4().to_string(), prepared))
     }
 
     fn publish(&self, staging: &str, prepared: &[u8]) -> Result<()> {
         // Without the staging folder, a missing draft would look like one that has been published.
         let place = self.opened(staging, ErrorKind::Data)?;
-        match unpack(prepared)? {
-            Prepared::File { draft } => self.store.complete(&place.join(draft), &self.file.path),
-            Prepared::Folder { pieces, replaces } => self.publish_folder(&place, staging, &pieces, replaces),
+        let (id, prepared): (String, Prepared) = unpack(prepared)?;
+        let note = place.join(format!("{id}.begun"));
+        match prepared {
+            Prepared::File { draft } => {
+                let draft = place.join(draft);
+                self.begin_publishing(&note, || Ok(self.store.entry(&draft)?.is_some()))?;
+                self.store.complete(&draft, &self.file.path)
+            }
+            Prepared::Folder { pieces, replaces } => self.publish_folder(&place, staging, &note, &pieces, replaces),
         }
     }
 

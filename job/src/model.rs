@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::{Params, Place, Type};
 
@@ -36,16 +36,16 @@ impl Job {
     }
 
     /// The paths that the job writes, each with whether it only adds to what is there.
-    pub fn written_paths(&self) -> impl Iterator<Item = (&std::path::Path, bool)> {
+    pub fn written_paths(&self) -> impl Iterator<Item = (&Path, bool)> {
         self.destinations.iter().filter_map(|destination| match &destination.kind {
-            DestinationKind::File { file, append } => Some((file.path.as_path(), *append)),
+            DestinationKind::File { file, append } => Some((file.tidied.as_path(), *append)),
             _ => None,
         })
     }
 
     /// A path that both jobs write, such that they must not run at once.
-    pub fn clash_with(&self, other: &Self) -> Option<&std::path::Path> {
-        let clashes = |(path, adds): &(&std::path::Path, bool)| {
+    pub fn clash_with(&self, other: &Self) -> Option<&Path> {
+        let clashes = |(path, adds): &(&Path, bool)| {
             other.written_paths().any(|(found, also_adds)| found == *path && !(*adds && also_adds))
         };
         self.written_paths().find(clashes).map(|(path, _)| path)
@@ -136,6 +136,8 @@ pub struct Source {
     pub file_column: Option<Name>,
     /// The rows to read, counted from 0.
     pub rows: Range<u64>,
+    /// The paths that the job writes after it has begun to read this, tidied.
+    pub job_outputs: Vec<PathBuf>,
 }
 
 impl Source {
@@ -162,6 +164,8 @@ pub struct File {
     pub at: Place,
     /// A local path, or `s3://bucket/key`.
     pub path: PathBuf,
+    /// The same by [`tidy`].
+    pub tidied: PathBuf,
     /// The job file's folder. Paths under it are shown without it.
     pub base: PathBuf,
     /// Whether the path was written with a final slash.
@@ -172,7 +176,18 @@ pub struct File {
     pub parquet: ParquetOptions,
 }
 
-pub fn is_s3(path: &std::path::Path) -> bool {
+/// The path without `..`, for comparing it with others. Links can still make two tidy paths one.
+pub fn tidy(path: &Path) -> PathBuf {
+    let mut tidied = PathBuf::new();
+    for component in path.components() {
+        if component != std::path::Component::ParentDir || !tidied.pop() {
+            tidied.push(component);
+        }
+    }
+    tidied
+}
+
+pub fn is_s3(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().starts_with(b"s3://")
 }
 
@@ -183,7 +198,7 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn of(path: &std::path::Path) -> Option<Self> {
+    pub fn of(path: &Path) -> Option<Self> {
         match path.extension()?.to_str()?.to_lowercase().as_str() {
             "csv" | "tsv" | "txt" => Some(Self::Csv),
             "parquet" | "pq" => Some(Self::Parquet),

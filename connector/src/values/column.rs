@@ -45,11 +45,12 @@ pub struct Reading {
     pub nullable: bool,
     pub decimal_mark: u8,
     format: Option<(String, TimeFormat)>,
+    also_takes_iso: bool,
 }
 
 impl Reading {
     pub fn new(name: &str, kind: Type) -> Self {
-        Self { name: name.into(), kind, nullable: true, decimal_mark: b'.', format: None }
+        Self { name: name.into(), kind, nullable: true, decimal_mark: b'.', format: None, also_takes_iso: false }
     }
 
     pub fn declared(name: &str, column: &Column) -> Self {
@@ -61,14 +62,26 @@ impl Reading {
         schema::field(&self.name, self.kind).with_nullable(self.nullable)
     }
 
-    pub(super) fn without_format(&self) -> Self {
-        Self { format: None, ..self.clone() }
+    pub(super) fn has_format(&self) -> bool {
+        self.format.is_some()
+    }
+
+    /// The same for values that were dates or times before they were made text. If that type was only
+    /// inferred, the format still goes first: `2027-01-02` may have meant the first of February.
+    pub(super) fn of_temporal(&self, was_inferred: bool) -> Self {
+        Self { format: self.format.clone().filter(|_| was_inferred), also_takes_iso: true, ..self.clone() }
     }
 
     fn moment<T>(&self, text: &str, part: fn(&Moment) -> Parsed<T>) -> Parsed<T> {
-        let moment =
-            self.format.as_ref().map_or_else(|| Moment::iso(text), |(_, format)| Moment::formatted(text, format));
-        part(&moment.ok_or(Miss::Invalid)?)
+        let formatted = self.format.as_ref().and_then(|(_, format)| {
+            Moment::formatted(text, format)
+                .or_else(|| self.also_takes_iso.then(|| Moment::formatted(&text.replace('T', " "), format))?)
+        });
+        part(
+            &formatted
+                .or_else(|| (self.also_takes_iso || !self.has_format()).then(|| Moment::iso(text))?)
+                .ok_or(Miss::Invalid)?,
+        )
     }
 
     fn fault(&self, row: usize, code: FaultCode, message: String) -> Fault {

@@ -12,7 +12,9 @@ use super::{Cells, Raw, Reading, Renderer, parse_column};
 use crate::{Fault, FaultCode, arrow_failure, schema};
 
 pub fn convert(field: &Field, array: &ArrayRef, to: &Reading, faults: &mut Vec<Fault>) -> Result<ArrayRef> {
-    if let Some(converted) = without_text(field, array, to) {
+    let to =
+        &if field.data_type().is_temporal() { to.of_temporal(schema::inference(field).is_some()) } else { to.clone() };
+    if let Some(converted) = without_text(field, array, to).filter(|_| !to.has_format()) {
         to.refuse_nulls(&converted, faults);
         return Ok(converted);
     }
@@ -42,7 +44,7 @@ pub fn convert(field: &Field, array: &ArrayRef, to: &Reading, faults: &mut Vec<F
             None => texts.append_null(),
         }
     }
-    Ok(parse_column(&texts.finish(), &to.without_format(), faults))
+    Ok(parse_column(&texts.finish(), to, faults))
 }
 
 /// The conversions that Arrow makes exactly or not at all.
@@ -58,7 +60,7 @@ fn without_text(field: &Field, array: &ArrayRef, to: &Reading) -> Option<ArrayRe
         return (cast(&converted, array.data_type()).ok()?.as_ref() == array.as_ref()).then_some(converted);
     }
     let is_exact = match (array.data_type(), to.kind) {
-        (DataType::Null, _) => true,
+        (DataType::Null, _) | (DataType::Date32, Type::Timestamp) => true,
         (DataType::Boolean, _) => target.data_type().is_integer(),
         (DataType::Decimal128(_, from), Type::Decimal { scale, .. }) => i16::from(*from) <= i16::from(scale),
         (from, _) => from.is_integer() && target.data_type().is_numeric(),

@@ -16,6 +16,8 @@ pub struct Moment {
     pub offset: Option<i32>,
     /// Whether there are digits past the microsecond.
     pub is_finer: bool,
+    /// Whether it was given as seconds since 1970, which are in UTC without saying so.
+    pub is_instant: bool,
 }
 
 pub type TimeFormat = Vec<Item<'static>>;
@@ -69,7 +71,18 @@ impl Moment {
         chrono::format::parse(&mut fields, text, format.iter()).ok()?;
         if fields.timestamp().is_some() {
             let instant = fields.to_naive_datetime_with_offset(0).ok()?;
-            return Self::of(Some(instant.date()), Some(instant.time()), None);
+            return Some(Self { is_instant: true, ..Self::of(Some(instant.date()), Some(instant.time()), None)? });
+        }
+        // `%Y` takes `24` for the year 24.
+        if fields.year().is_some_and(|year| year < 1000 && !text.contains(&format!("{year:04}"))) {
+            return None;
+        }
+        // A month begins on its first day, and an hour on its first minute.
+        if fields.month().is_some() && fields.day().is_none() {
+            fields.set_day(1).ok()?;
+        }
+        if fields.minute().is_none() {
+            fields.set_minute(0).ok()?;
         }
         let has_date = fields.month().or(fields.ordinal()).or(fields.isoweek()).is_some();
         let date = has_date.then(|| fields.to_naive_date()).transpose().ok()?;
@@ -80,7 +93,13 @@ impl Moment {
     fn of(date: Option<NaiveDate>, time: Option<NaiveTime>, offset: Option<i32>) -> Option<Self> {
         let nanos = time.map_or(0, |time| time.nanosecond());
         // No type here has room for a leap second.
-        (nanos < 1_000_000_000).then_some(Self { date, time, offset, is_finer: !nanos.is_multiple_of(1000) })
+        (nanos < 1_000_000_000).then_some(Self {
+            date,
+            time,
+            offset,
+            is_finer: !nanos.is_multiple_of(1000),
+            is_instant: false,
+        })
     }
 
     fn days(&self) -> Option<i32> {
@@ -119,7 +138,8 @@ impl Moment {
 
     pub fn timestamptz(&self) -> Parsed<i64> {
         let wall_clock = self.wall_clock()?;
-        let offset = self.offset.ok_or(Miss::Because("it has no zone, such as Z or +01:00"))?;
+        let offset =
+            self.offset.or(self.is_instant.then_some(0)).ok_or(Miss::Because("it has no zone, such as Z or +01:00"))?;
         self.kept(wall_clock - i64::from(offset) * 1_000_000, true)
     }
 }

@@ -81,7 +81,7 @@ impl Control for Front {
         let lead = async |handle: Handle, asked: DrainRequest| {
             handle
                 .call(move |scheduler, _| {
-                    Ok(WorkerList { workers: scheduler.drain(&asked.incarnation)?.into_iter().collect() })
+                    Ok(WorkerList { workers: scheduler.drain(&asked.name, &asked.incarnation)?.into_iter().collect() })
                 })
                 .await
         };

@@ -108,7 +108,7 @@ async fn lead(settings: &ClusterSettings, term: i64, role: &watch::Sender<Option
     let (mut workers, mut revision) = registered(&settings.etcd).await;
     tracing::info!(term, jobs = logs.len(), workers = workers.len(), "this coordinator leads");
     let scheduler = Scheduler::new(
-        Settings { term, retention: settings.retention, can_resume: true },
+        Settings { term, retention: settings.retention, is_cluster: true },
         logs,
         workers.clone(),
         now_micros(),

@@ -164,7 +164,13 @@ impl Run {
             published.reduce(|list, next| format!("{list}, {next}")).unwrap_or_else(|| "nothing else".into());
         let error = Error::data(format!("the commit cannot be finished: {error}. It has published {published}"));
         let failure = self.failed.take().and_then(|failed| failed.failure).or(Some(error.into()));
-        self.record(Kind::Failed(fact::Failed { failure, partial: None, keeps_staging: false, abandons_commit: true }));
+        self.record(Kind::Failed(fact::Failed {
+            failure,
+            partial: None,
+            keeps_staging: false,
+            skips_rejects: true,
+            abandons_commit: true,
+        }));
     }
 }
 

@@ -2,6 +2,7 @@
 //! its log carries on from the same place.
 
 mod advance;
+mod comparison;
 mod outcome;
 mod splits;
 mod status;
@@ -13,6 +14,7 @@ use rowpump_job::{DestinationKind, Error, ErrorKind, Job, Result};
 use rowpump_proto::fact::{self, Fact as Kind};
 use rowpump_proto::{Fact, JobSpec, JobStatus, KeptOutput, Nothing, Piece, State, failure};
 
+use self::comparison::Doubt;
 use self::outcome::Retry;
 use self::splits::{Splits, receipt};
 pub use self::tasks::{Attempt, Need, Task};
@@ -45,6 +47,8 @@ pub struct Run {
     sets: Vec<Option<Splits>>,
     /// The destinations that have staging, each with whether that is private to each worker.
     opened: BTreeMap<usize, bool>,
+    /// By destination: the place that it replaces, with links followed, or nothing.
+    replaces: BTreeMap<usize, String>,
     decision: BTreeMap<u32, Vec<u8>>,
     failed: Option<fact::Failed>,
     cancel_asked: bool,
@@ -58,8 +62,9 @@ pub struct Run {
     // The rest is not stored: a new leader finds it out again.
     writes: Vec<Write>,
     is_checked: bool,
-    /// After a resumption: the sets to compare with their sources, and the destinations to open again.
-    to_verify: BTreeSet<usize>,
+    /// The sets whose sources are to be compared with their descriptions, and why.
+    doubts: BTreeMap<usize, Doubt>,
+    /// The destinations to open again after a resumption.
     to_reopen: BTreeSet<usize>,
     openers: BTreeMap<usize, String>,
     /// The commit tasks of this phase that are over, with their result unless they were given up.
@@ -169,16 +174,19 @@ impl Run {
         let has_work_to_keep =
             self.epoch > 0 || self.epoch_sets().any(|(_, splits)| splits.accepted().next().is_some());
         let keeps_staging = self.could_resume_after(error.kind) && has_work_to_keep;
+        // Those were written when it failed before, and a later job's may have replaced them since.
+        let skips_rejects = self.has_ended() || self.doubts.values().any(|doubt| *doubt == Doubt::Resumed);
         self.record(Kind::Failed(fact::Failed {
             failure: Some(error.into()),
             partial,
             keeps_staging,
+            skips_rejects,
             abandons_commit: false,
         }));
     }
 
     fn could_resume_after(&self, kind: ErrorKind) -> bool {
-        self.settings.can_resume && matches!(kind, ErrorKind::Passing | ErrorKind::Environment)
+        self.settings.is_cluster && matches!(kind, ErrorKind::Passing | ErrorKind::Environment)
     }
 
     fn keeps_staging(&self) -> bool {
@@ -211,7 +219,8 @@ impl Run {
                 self.stop(|task| matches!(task, Task::Read { set: reading, .. } if *reading == set as usize));
                 self.with_splits(set, |splits| splits.widen(description.unwrap_or_default()));
             }
-            Kind::Opened(fact::Opened { destination, is_private }) => {
+            Kind::Opened(fact::Opened { destination, is_private, replaces }) => {
+                self.replaces.insert(destination as usize, replaces);
                 self.opened.insert(destination as usize, is_private);
             }
             Kind::Accepted(accepted) => self.with_splits(accepted.set, |splits| splits.accept(accepted)),
@@ -289,7 +298,7 @@ impl Run {
         self.landed.retain(|destination| !again.contains(destination));
         self.kept.retain(|kept| !again.contains(&(kept.destination as usize)));
         self.sets.iter_mut().flatten().for_each(Splits::forget_unrecorded);
-        self.to_verify = self.epoch_sets().map(|(set, _)| set).collect();
+        self.doubts = self.epoch_sets().map(|(set, _)| (set, Doubt::Resumed)).collect();
         (self.to_reopen, self.restaged) = (again, BTreeSet::new());
         self.enter(Phase::Pumping);
     }
@@ -337,7 +346,7 @@ impl Run {
             Some(failed) => {
                 let is_exception_file =
                     self.job.sets.iter().any(|set| self.job.exception_file(set) == Some(destination));
-                is_exception_file && !failed.abandons_commit && !self.pieces(destination).is_empty()
+                is_exception_file && !failed.skips_rejects && !self.pieces(destination).is_empty()
             }
             None => self.job.errors != Some(destination) || self.is_last_epoch(),
         });

@@ -8,7 +8,7 @@ use rowpump_proto::fact::{self, Fact as Kind};
 use rowpump_proto::{Receipt, failure};
 
 use super::splits::receipt as receipt_of;
-use super::{Attempt, Phase, Run, Task};
+use super::{Attempt, Doubt, Phase, Run, Task};
 use crate::{Micros, SECOND};
 
 /// With the waits between them, these outlast about a minute of trouble.
@@ -45,7 +45,7 @@ impl Run {
             }
             Ok(Receipt { failure: Some(failure), .. }) if !(task.reads() && failure.kind() == failure::Kind::Data) => {
                 let mut error = Error::from(failure);
-                if error.kind == ErrorKind::Environment && self.settings.can_resume {
+                if error.kind == ErrorKind::Environment && self.settings.is_cluster {
                     error.message += &format!(" (on worker `{}`)", attempt.worker.name);
                 }
                 self.stumble(task, &attempt, error, now);
@@ -65,18 +65,15 @@ impl Run {
         }
         match task {
             Task::Check => self.is_checked = true,
-            Task::Describe { set } => match self.sets[set].as_ref().map(|known| &known.description.version) {
-                None => {
-                    self.record(Kind::Described(fact::Described { set: set as u32, description: receipt.description }))
+            Task::Describe { set } => {
+                self.record(Kind::Described(fact::Described { set: set as u32, description: receipt.description }));
+                if self.settings.is_cluster {
+                    self.doubts.insert(set, Doubt::SeenOnlyBy(attempt.worker.name.clone()));
                 }
-                Some(version) if receipt.description.is_some_and(|found| found.version == *version) => {
-                    self.to_verify.remove(&set);
-                }
-                Some(_) => {
-                    let name = &self.job.sets[set].name;
-                    self.fail(Error::environment(format!("the source of set `{name}` has changed since the job began, so it cannot be resumed; submit it anew")), None);
-                }
-            },
+            }
+            Task::Compare { set } => {
+                self.compare(set, &attempt.worker.name, &receipt.description.unwrap_or_default().version)
+            }
             Task::Widen { set } => {
                 self.record(Kind::Widened(fact::Described { set: set as u32, description: receipt.description }))
             }
@@ -104,7 +101,22 @@ impl Run {
                 self.record(Kind::Opened(fact::Opened {
                     destination: destination as u32,
                     is_private: receipt.is_private,
+                    replaces: receipt.replaces.clone(),
                 }));
+                let is_twin = |other: &usize| {
+                    *other != destination
+                        && !receipt.replaces.is_empty()
+                        && self.replaces.get(other) == Some(&receipt.replaces)
+                };
+                if let Some(twin) = self.opened.keys().copied().find(is_twin).filter(|_| self.failed.is_none()) {
+                    let (first, second) =
+                        (&self.job.destinations[twin.min(destination)], &self.job.destinations[twin.max(destination)]);
+                    let message = format!(
+                        "by way of a link, {} is also written by the destination on line {}",
+                        receipt.replaces, first.at.line
+                    );
+                    self.fail(second.at.problem(message).into(), None);
+                }
             }
             Task::Commit { .. } => {
                 self.done.insert(task, Some(receipt.prepared));

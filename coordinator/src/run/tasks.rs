@@ -8,7 +8,7 @@ use rowpump_proto::read::Purpose;
 use rowpump_proto::unit::Work;
 use rowpump_proto::{Commit, Describe, Move, Nothing, Piece, Read, Start, Unit, VERSION, WorkerInfo};
 
-use super::{Phase, Run};
+use super::{Doubt, Phase, Run};
 use crate::Micros;
 use crate::roster::{Labels, Roster};
 
@@ -17,6 +17,9 @@ pub enum Task {
     /// Look for mistakes in the sets of later epochs.
     Check,
     Describe {
+        set: usize,
+    },
+    Compare {
         set: usize,
     },
     Widen {
@@ -41,6 +44,10 @@ pub enum Task {
 }
 
 impl Task {
+    fn moving(part: &Piece) -> Self {
+        Self::Move { destination: part.destination as usize, part: part.name.clone(), holder: part.worker.clone() }
+    }
+
     pub fn opens(&self) -> bool {
         matches!(self, Self::Commit { step: Step::Open, .. })
     }
@@ -125,9 +132,12 @@ impl Run {
 
     /// What must be done before any split is read.
     pub(super) fn beginning_tasks(&self) -> Vec<Task> {
-        let undescribed =
-            self.sets_of_epoch().iter().filter(|&&set| self.sets[set].is_none() || self.to_verify.contains(&set));
-        let describing: Vec<Task> = undescribed.map(|&set| Task::Describe { set }).collect();
+        let describing: Vec<Task> = self
+            .sets_of_epoch()
+            .iter()
+            .filter(|&&set| self.sets[set].is_none())
+            .map(|&set| Task::Describe { set })
+            .collect();
         if !describing.is_empty() {
             return describing;
         }
@@ -135,7 +145,10 @@ impl Run {
             .epoch_destinations()
             .into_iter()
             .filter(|destination| !self.opened.contains_key(destination) || self.to_reopen.contains(destination));
-        unopened.map(|destination| Task::Commit { destination, step: Step::Open, holder: None }).collect()
+        unopened
+            .map(|destination| Task::Commit { destination, step: Step::Open, holder: None })
+            .chain(self.doubts.keys().map(|&set| Task::Compare { set }))
+            .collect()
     }
 
     /// All of the phase's tasks, done or not.
@@ -174,6 +187,11 @@ impl Run {
                 Step::Publish if is_private => BTreeSet::new(),
                 Step::Close if is_private => everywhere().collect(),
                 Step::Close if is_unknown => everywhere().chain([None]).collect(),
+                // The job may have failed because only the worker that made the staging can see it.
+                Step::Close if self.failed.is_some() => {
+                    [None, self.openers.get(&destination).filter(|opener| roster.named(opener).is_some()).cloned()]
+                        .into()
+                }
                 _ => [None].into(),
             }
         };
@@ -191,11 +209,7 @@ impl Run {
             roster.named(&part.worker).is_some_and(|holder| holder.is_leaving())
                 && roster.staying(labels).next().is_some()
         });
-        movable.map(|(part, _)| Task::Move {
-            destination: part.destination as usize,
-            part: part.name.clone(),
-            holder: part.worker.clone(),
-        })
+        movable.map(|(part, _)| Task::moving(part))
     }
 
     /// Each with the labels of the workers that may keep it.
@@ -207,12 +221,16 @@ impl Run {
     }
 
     /// Whether the job has something on a leaving worker that is still to be handed over.
-    pub fn holds(&self, worker: &str, roster: &Roster) -> bool {
-        let is_moving = self.moves(roster).any(|task| {
-            matches!(&task, Task::Move { holder, .. } if holder == worker) && !self.done.contains_key(&task)
-        });
+    pub fn holds(&self, worker: &WorkerInfo, roster: &Roster) -> bool {
+        let is_waiting = |(part, labels): (&Piece, &Labels)| {
+            // One that is stopping goes whether or not anybody can take its parts.
+            part.worker == worker.name
+                && !self.done.contains_key(&Task::moving(part))
+                && (!worker.stopping || roster.staying(labels).next().is_some())
+        };
+        let is_moving = self.private_parts().any(is_waiting);
         let is_staged_there = |(&destination, &is_private): (&usize, &bool)| {
-            is_private && self.pieces(destination).iter().any(|piece| piece.worker == worker)
+            is_private && self.pieces(destination).iter().any(|piece| piece.worker == worker.name)
         };
         is_moving || (!self.has_ended() && self.opened.iter().any(is_staged_there))
     }
@@ -226,6 +244,7 @@ impl Run {
             ..Need::default()
         };
         match task {
+            Task::Compare { set } => need.rather_not = self.doubts.get(set).and_then(Doubt::rather_not),
             Task::Read { set, purpose: Purpose::Pump, .. } => {
                 need.writes = self.job.destinations_of(&self.job.sets[*set]).map(labelled).collect()
             }
@@ -251,6 +270,7 @@ impl Run {
         let layout = |set: usize| splits(set).map(|splits| splits.description.layout.clone()).unwrap_or_default();
         let work = match task {
             Task::Check => Work::Check(Nothing {}),
+            Task::Compare { set } => Work::CompareSet(set as u32),
             Task::Describe { set } => Work::Describe(Describe { set: set as u32, threads, ..Describe::default() }),
             Task::Widen { set } => {
                 let widenings = splits(set).map(|splits| splits.widenings.clone()).unwrap_or_default();
@@ -322,7 +342,9 @@ impl Run {
         let set_name = |set: usize| &self.job.sets[set].name;
         match *task {
             Task::Check => "checking the job".into(),
-            Task::Describe { set } | Task::Widen { set } => format!("set `{}`, describing its source", set_name(set)),
+            Task::Describe { set } | Task::Compare { set } | Task::Widen { set } => {
+                format!("set `{}`, describing its source", set_name(set))
+            }
             Task::Read { set, split, .. } => {
                 let label = self.sets[set].as_ref().map(|splits| splits.description.splits[split].label.as_str());
                 format!("set `{}`, reading {}", set_name(set), label.unwrap_or_default())

@@ -14,9 +14,15 @@ const DISMISS_AGAIN_AFTER: Micros = 2 * SECOND;
 impl Scheduler {
     /// Gives the worker no more units, moves its kept parts, and then tells it to exit. Returns it while it
     /// is still there.
-    pub fn drain(&mut self, incarnation: &str) -> Result<Option<WorkerInfo>> {
+    pub fn drain(&mut self, name: &str, incarnation: &str) -> Result<Option<WorkerInfo>> {
         let Some(info) = self.workers().into_iter().find(|worker| worker.incarnation == incarnation) else {
-            return Ok(None);
+            return match self.runs.values().find(|run| run.private_parts().any(|(part, _)| part.worker == name)) {
+                Some(run) => Err(Error::environment(format!(
+                    "worker `{name}` was lost before it had handed over an output of job {}",
+                    run.spec.id
+                ))),
+                None => Ok(None),
+            };
         };
         let has_no_heir = |labels: &Labels| self.roster.staying(labels).all(|worker| worker.info.name == info.name);
         let is_stranded =
@@ -38,20 +44,18 @@ impl Scheduler {
     }
 
     pub(super) fn dismiss_drained(&mut self, now: Micros) {
-        let is_needed = |name: &str| {
+        let is_needed = |leaver: &WorkerInfo| {
             self.runs.values().any(|run| {
                 let mut takes_part =
                     run.running.values().flat_map(|attempt| attempt.receivers.values().chain([&attempt.worker]));
-                takes_part.any(|worker| worker.name == name) || run.holds(name, &self.roster)
+                takes_part.any(|worker| worker.name == leaver.name) || run.holds(leaver, &self.roster)
             })
         };
         let is_due = |info: &WorkerInfo| {
             self.dismissed.get(&info.incarnation).is_none_or(|told| now - told >= DISMISS_AGAIN_AFTER)
         };
-        let drained = self
-            .roster
-            .all()
-            .filter(|worker| worker.is_leaving() && is_due(&worker.info) && !is_needed(&worker.info.name));
+        let drained =
+            self.roster.all().filter(|worker| worker.is_leaving() && is_due(&worker.info) && !is_needed(&worker.info));
         for worker in drained.map(|worker| worker.info.clone()).collect::<Vec<_>>() {
             self.dismissed.insert(worker.incarnation.clone(), now);
             let unit = Unit {

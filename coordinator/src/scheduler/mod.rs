@@ -25,7 +25,8 @@ pub struct Settings {
     pub term: i64,
     /// How long an ended job and its outputs are kept.
     pub retention: Micros,
-    pub can_resume: bool,
+    /// On a cluster, workers can differ and failed jobs can be resumed.
+    pub is_cluster: bool,
 }
 
 /// What to do about the events since the last turn. The writes must be stored before the rest is done,

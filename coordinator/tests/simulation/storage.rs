@@ -62,7 +62,7 @@ impl Storage {
 
     pub fn perform(&mut self, worker: &str, unit: &Unit) -> Receipt {
         let outcome = match unit.work.as_ref().unwrap() {
-            Work::Check(_) | Work::Dismiss(_) => Ok(Receipt::default()),
+            Work::Check(_) | Work::CompareSet(_) | Work::Dismiss(_) => Ok(Receipt::default()),
             Work::Describe(describe) => {
                 let splits = (0..self.splits).map(|split| Split {
                     bytes: vec![split],

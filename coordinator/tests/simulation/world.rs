@@ -112,7 +112,7 @@ impl World {
 
     fn elect(&mut self) {
         self.term += 1;
-        let settings = Settings { term: self.term, retention: self.retention, can_resume: true };
+        let settings = Settings { term: self.term, retention: self.retention, is_cluster: true };
         self.leaders.insert(
             self.term,
             Scheduler::new(settings, vec![self.log.clone().into_iter().collect()], self.workers.clone(), self.now),
@@ -188,8 +188,8 @@ impl World {
                 self.announce_workers();
             }
             14 => {
-                let incarnation = self.workers[worker].incarnation.clone();
-                self.ask(|leader, _| drop(leader.drain(&incarnation)));
+                let WorkerInfo { name, incarnation, .. } = self.workers[worker].clone();
+                self.ask(|leader, _| drop(leader.drain(&name, &incarnation)));
                 self.start_worker();
             }
             15 | 16 => self.elect(),

@@ -2,21 +2,22 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{DFSchema, DataFusionError, SchemaError};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, ExprSchemable};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::ExprWithAlias;
 use rowpump_connector::schema;
 use rowpump_job::{self as job, Component, Disposition, Params, Problem};
 
-use super::exact_cast::{CastFault, Loss};
-use super::parse::{Parsed, parse, resolve_columns};
-use super::{Condition, Expression, rewrite};
+use super::exact_cast::{CastFault, JobTypes, Loss};
+use super::parse::{parse, resolve_columns};
+use super::rewrite::Rewriter;
+use super::{Condition, Expression};
 
 /// Up to this many numeric parameters in one expression, every mix of text and number is tried.
 const MOST_PARAMS_MIXED: u32 = 6;
@@ -29,7 +30,7 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     // So that `price * 1.1` is exact.
     options.sql_parser.parse_float_as_decimal = true;
     options.execution.time_zone = Some("UTC".into());
-    SessionStateBuilder::new().with_config(config).with_default_features().build()
+    SessionStateBuilder::new().with_config(config).with_default_features().with_type_planner(Arc::new(JobTypes)).build()
 });
 
 pub struct Compiler<'a> {
@@ -80,28 +81,23 @@ impl<'a> Compiler<'a> {
         Ok(expression)
     }
 
-    /// A parameter is text, except where text does not fit and a number does.
+    /// A parameter that reads as a number is one, except where only text fits, as beside `=` and a text column.
     fn compile(&self, written: &job::Expression, input: &Schema, component: &Component) -> Result<Expression, Problem> {
-        let parsed = parse(written, self.params, 0)?;
-        let mut mixes: Vec<u32> = if parsed.numeric_params <= MOST_PARAMS_MIXED {
-            (1..1 << parsed.numeric_params).collect()
-        } else {
-            vec![u32::MAX]
-        };
-        mixes.sort_by_key(|mix| mix.count_ones());
-        let as_text = self.compile_parsed(parsed, written, input, component);
-        mixes.into_iter().fold(as_text, |found, mix| {
-            found.or_else(|_| self.compile_parsed(parse(written, self.params, mix)?, written, input, component))
-        })
+        let count = parse(written, self.params, 0)?.numeric_params;
+        let mut mixes: Vec<u32> = if count <= MOST_PARAMS_MIXED { (1..1 << count).collect() } else { vec![u32::MAX] };
+        mixes.sort_by_key(|mix| mix.count_zeros());
+        let with_numbers = mixes.into_iter().find_map(|mix| self.compile_mix(written, mix, input, component).ok());
+        with_numbers.map_or_else(|| self.compile_mix(written, 0, input, component), Ok)
     }
 
-    fn compile_parsed(
+    fn compile_mix(
         &self,
-        mut parsed: Parsed,
         written: &job::Expression,
+        as_numbers: u32,
         input: &Schema,
         component: &Component,
     ) -> Result<Expression, Problem> {
+        let mut parsed = parse(written, self.params, as_numbers)?;
         let names = schema::names(input);
         let unknown = resolve_columns(&mut parsed.tree, &names, written);
         let mut used = Vec::new();
@@ -113,10 +109,10 @@ impl<'a> Compiler<'a> {
                 .filter(|&position| referred.iter().any(|column| column.name == names[position]))
                 .collect();
             let inputs = Arc::new(DFSchema::try_from(input.project(&used)?)?);
-            let (strict, field) = self.physical(logical.clone(), &inputs, Loss::Refuse)?;
-            let shortening = (component.on_truncation == Disposition::Ignore)
-                .then(|| self.physical(logical, &inputs, Loss::Shorten))
-                .transpose()?;
+            let physical = |loss| self.physical(logical.clone(), &inputs, loss, as_numbers != 0);
+            let (strict, field) = physical(Loss::Refuse)?;
+            let shortening =
+                (component.on_truncation == Disposition::Ignore).then(|| physical(Loss::Shorten)).transpose()?;
             let names = used.iter().map(|&position| names[position].to_owned()).collect();
             Ok(Expression {
                 sql: written.sql.trim().into(),
@@ -148,29 +144,16 @@ impl<'a> Compiler<'a> {
         logical: Expr,
         inputs: &Arc<DFSchema>,
         loss: Loss,
+        keeps_text_from_numbers: bool,
     ) -> Result<(Arc<dyn PhysicalExpr>, Field), DataFusionError> {
         let context = SimplifyContext::builder()
             .with_schema(inputs.clone())
             .with_config_options(SESSION.config_options().clone())
             .with_query_execution_start_time(chrono::DateTime::from_timestamp_micros(self.now_micros))
             .build();
-        let simplifier = ExprSimplifier::new(context);
-        let coerced = simplifier.coerce(rewrite::before_coercion(logical, inputs, loss)?, inputs)?;
-        let mut exact = rewrite::after_coercion(coerced, inputs, loss)?;
-        // DataFusion's functions give nanoseconds, which many readers of Parquet refuse.
-        let is_fine = |data_type: &DataType| matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _));
-        if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = exact.get_type(inputs.as_ref())?
-            && !inputs.fields().iter().any(|field| is_fine(field.data_type()))
-            && zone.as_deref().is_none_or(|zone| matches!(zone, "UTC" | "+00:00"))
-        {
-            exact = super::exact_cast::cast(
-                exact,
-                if zone.is_some() { job::Type::TimestampTz } else { job::Type::Timestamp },
-                loss,
-            )?;
-        }
+        let exact = Rewriter { inputs: inputs.clone(), context, loss, keeps_text_from_numbers }.rewrite(logical)?;
         let (_, field) = exact.to_field(inputs.as_ref())?;
-        let physical = SESSION.create_physical_expr(simplifier.simplify(exact)?, inputs)?;
+        let physical = SESSION.create_physical_expr(exact, inputs)?;
         Ok((physical, Field::clone(&field).with_nullable(true)))
     }
 }

@@ -3,11 +3,13 @@
 use std::fmt;
 
 use arrow::array::{ArrayRef, BooleanArray};
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{DataFusionError, Result, ScalarValue};
+use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
+use datafusion::sql::sqlparser::ast;
 use rowpump_connector::values::{Reading, convert};
 use rowpump_connector::{FaultCode, schema};
 use rowpump_job::Type;
@@ -31,6 +33,29 @@ impl fmt::Display for CastFault {
 }
 
 impl std::error::Error for CastFault {}
+
+/// Gives CAST the types that a job's columns have.
+#[derive(Debug)]
+pub struct JobTypes;
+
+/// Arrow's types do not tell `varchar(n)` from text, so a cast's target says what was written.
+const NAMED_TYPE: &str = "rowpump:type";
+
+impl TypePlanner for JobTypes {
+    fn plan_type_field(&self, written: &ast::DataType) -> Result<Option<FieldRef>> {
+        Ok(written.to_string().replace(" WITH TIME ZONE", "tz").parse().ok().map(|kind| {
+            let mut field = schema::field("", kind);
+            if let Type::Varchar(_) = kind {
+                field.metadata_mut().insert(NAMED_TYPE.into(), kind.to_string());
+            }
+            field.into()
+        }))
+    }
+}
+
+pub fn named_type(target: &Field) -> Option<Type> {
+    target.metadata().get(NAMED_TYPE).map_or_else(|| schema::type_of(target), |written| written.parse().ok())
+}
 
 /// A literal is cast at once, so that one that does not fit is a mistake in the job and not in every row.
 pub fn cast(operand: Expr, kind: Type, loss: Loss) -> Result<Expr> {
@@ -80,6 +105,10 @@ impl ScalarUDFImpl for ExactCast {
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
         Ok(schema::field("", self.kind).data_type().clone())
+    }
+
+    fn return_field_from_args(&self, _: ReturnFieldArgs) -> Result<FieldRef> {
+        Ok(schema::field(self.name(), self.kind).into())
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

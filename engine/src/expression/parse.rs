@@ -7,7 +7,8 @@ use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions_mut};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
-use rowpump_job::{self as job, Params, Place, Problem, find_column};
+use rowpump_connector::values::Inferred;
+use rowpump_job::{self as job, Params, Place, Problem, Type, find_column};
 
 /// Planning recurses over the tree, and a chain of operators is as deep as it is long.
 const MOST_OPERATORS: usize = 2000;
@@ -53,6 +54,8 @@ pub fn parse(written: &job::Expression, params: &Params, as_numbers: u32) -> Res
 
 fn fill(tokens: Vec<TokenWithSpan>, params: &Params, as_numbers: u32) -> Result<(Vec<TokenWithSpan>, u32), String> {
     let (mut filled, mut numeric) = (Vec::new(), 0);
+    let is_alone = tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_))).count()
+        == ["$", "{", "name", "}"].len();
     let mut tokens = tokens.into_iter().peekable();
     while let Some(TokenWithSpan { token, span }) = tokens.next() {
         let token = match token {
@@ -67,8 +70,10 @@ fn fill(tokens: Vec<TokenWithSpan>, params: &Params, as_numbers: u32) -> Result<
                     .map(|next| next.to_string())
                     .collect();
                 let value = params.get(&name)?.to_owned();
-                let is_numeric = value.parse::<f64>().is_ok()
-                    && value.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte));
+                let is_number =
+                    matches!(Inferred::Nothing.widened(&value, b'.').kind(), Some(Type::BigInt | Type::Decimal { .. }));
+                // Alone, a parameter is the text that was given.
+                let is_numeric = is_number && !is_alone;
                 numeric += u32::from(is_numeric);
                 if is_numeric && as_numbers.unbounded_shr(numeric - 1) & 1 == 1 {
                     Token::Number(value, false)

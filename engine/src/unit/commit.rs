@@ -21,7 +21,10 @@ impl Engine {
         let mut act = || {
             let target = self.registry.destination(&destination.kind)?.target()?;
             match commit.step() {
-                Step::Open => receipt.is_private = target.open(&staging)? == Reach::Private,
+                Step::Open => {
+                    receipt.is_private = target.open(&staging)? == Reach::Private;
+                    receipt.replaces = target.replaces().unwrap_or_default();
+                }
                 Step::Prepare => {
                     receipt.prepared = target.prepare(&staging, &schema::decode(&commit.schema)?, &pieces)?
                 }

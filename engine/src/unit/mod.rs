@@ -63,6 +63,13 @@ impl Engine {
         match work {
             Work::Check(_) => self.check_later_epochs(&job, spec.submitted_micros).map(|()| Receipt::default()),
             Work::Describe(describe) => self.describe(&job, spec, describe),
+            Work::CompareSet(set) => {
+                let version = self.registry.source(&numbered(&job.sets, *set)?.source)?.version()?;
+                Ok(Receipt {
+                    description: Some(proto::Description { version, ..Default::default() }),
+                    ..Receipt::default()
+                })
+            }
             Work::Read(read) => self.read(&job, spec, read, watcher),
             Work::Commit(commit) => self.commit(&job, spec, commit),
             Work::Move(order) => self.move_part(spec, &unit.attempt, order),

@@ -1,5 +1,6 @@
 //! What all readers of a CSV source agree on: its delimiter, its columns and their types.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use super::opening::{Opening, dialect};
 use crate::format::{Input, declared_positions};
 
 /// The last of equally good ones wins.
-const DELIMITERS: [u8; 4] = [b'|', b'\t', b';', b','];
+pub const DELIMITERS: [u8; 4] = [b'|', b'\t', b';', b','];
 const ROWS_COMPARED: usize = 20;
 const MOST_COLUMNS: usize = 20_000;
 
@@ -121,7 +122,7 @@ impl Column {
 
 /// The usual delimiter that cuts the first row into several fields, and most of the next into as many.
 fn find_delimiter(blocks: &mut Blocks, options: &job::CsvOptions, file: &str) -> Result<u8> {
-    let mut best = None;
+    let mut candidates = Vec::new();
     let mut title = None;
     for delimiter in DELIMITERS.into_iter().filter(|&delimiter| delimiter != options.quote) {
         // Under the wrong delimiter, quotes may not pair up.
@@ -134,19 +135,30 @@ fn find_delimiter(blocks: &mut Blocks, options: &job::CsvOptions, file: &str) ->
         match widths[..] {
             [1, second, third, ..] if second > 1 && second == third => title = Some((delimiter, second)),
             [first, ..] if first > 1 => {
-                let score = (widths.iter().filter(|&&width| width == first).count(), first);
-                best = best.filter(|(better, _)| *better > score).or(Some((score, delimiter)));
+                let even_rows = widths.iter().filter(|&&width| width == first).count();
+                candidates.push((
+                    (even_rows, Reverse(index.stray_quotes)),
+                    even_rows == widths.len(),
+                    first,
+                    delimiter,
+                ));
             }
             _ => {}
         }
         blocks.restart_at(Default::default());
     }
-    match (best, title) {
-        (None, Some((delimiter, width))) => Err(Error::data(format!(
+    candidates.sort_by_key(|&(fit, _, width, _)| (fit, width));
+    match (&candidates[..], title) {
+        ([.., (fit, true, _, one), (best_fit, _, _, other)], _) if fit == best_fit => Err(Error::data(format!(
+            "the rows of {file} can be cut evenly at {:?} and at {:?}; set `delimiter` under `csv`",
+            char::from(*one),
+            char::from(*other)
+        ))),
+        ([], Some((delimiter, width))) => Err(Error::data(format!(
             "the first line of {file} has one field, but the next have {width} separated by {:?}. If it is a title, set `skip_rows` under `csv`; if the file has one column, set `delimiter`",
             char::from(delimiter)
         ))),
-        _ => Ok(best.map_or(b',', |(_, delimiter)| delimiter)),
+        _ => Ok(candidates.last().map_or(b',', |&(.., delimiter)| delimiter)),
     }
 }
 

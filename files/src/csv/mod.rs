@@ -80,6 +80,13 @@ impl Format for Csv {
         writer::header(&file.csv, schema).map(drop)
     }
 
+    fn difference(&self, file: &job::File, schema: &SchemaRef, part: &Input) -> Result<Option<String>> {
+        let header = writer::header(&file.csv, schema)?;
+        let mut found = vec![0; header.len()];
+        part.open()?.read_at(&mut found, 0)?;
+        Ok((found != header).then(|| "it has another header".into()))
+    }
+
     fn writes_text(&self, file: &job::File) -> bool {
         file.csv.decimal == b'.'
     }

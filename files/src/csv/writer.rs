@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{Field, SchemaRef};
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Date32Type, Field, SchemaRef, TimeUnit};
 use rowpump_connector::values::Renderer;
 use rowpump_connector::values::texts::{STRIDE, Texts, append};
 use rowpump_connector::{Encoder, Fault, FaultCode, Stage, excerpt};
 use rowpump_job::{CsvOptions, Error, Quoting, Result};
+
+use super::layout::DELIMITERS;
 
 /// Each column is rendered in a loop of its own, for few enough rows that all of them stay in cache.
 const ROWS_AT_ONCE: usize = 1024;
@@ -15,7 +17,10 @@ const FLUSH_AT: usize = 256 << 10;
 
 pub fn stream_encoder(options: &CsvOptions, schema: &SchemaRef, stage: Box<dyn Stage>) -> Result<Box<dyn Encoder>> {
     let fields = (0..=schema.fields().len()).map(|_| Texts::with_capacity(0, 0)).collect();
-    Ok(Box::new(CsvEncoder { fields, buffer: header(options, schema)?, style: Style::new(options), stage }))
+    let mut style = Style::new(options);
+    // With no delimiter in the file, a reader would take any likely one for it.
+    style.guards_all_delimiters = schema.fields().len() == 1 && options.quoting != Quoting::Never;
+    Ok(Box::new(CsvEncoder { fields, buffer: header(options, schema)?, style, stage }))
 }
 
 /// Empty if the options ask for none.
@@ -26,7 +31,8 @@ pub fn header(options: &CsvOptions, schema: &SchemaRef) -> Result<Vec<u8>> {
         let start = line.len();
         line.extend_from_slice(name.as_bytes());
         // A reader finds the delimiter from the header, so no other likely one may stand bare in it.
-        let misleads = options.quoting != Quoting::Never && name.contains([',', ';', '\t', '|', '\u{feff}']);
+        let misleads = options.quoting != Quoting::Never
+            && (name.bytes().any(|byte| DELIMITERS.contains(&byte)) || name.starts_with('\u{feff}'));
         if misleads || options.quoting == Quoting::Always || style.needs_quotes(&line[start..]) {
             if options.quoting == Quoting::Never {
                 return Err(Error::invalid(format!(
@@ -44,34 +50,51 @@ pub fn header(options: &CsvOptions, schema: &SchemaRef) -> Result<Vec<u8>> {
     Ok(line)
 }
 
-/// Without quotes, some values would read back as other values, or as other rows.
+/// Dates too far off to have a spelling, and without quotes, values that would read back as something else.
 pub fn refusals(options: &CsvOptions, rows: &RecordBatch) -> Result<Vec<Fault>> {
-    let mut faults = Vec::new();
-    if options.quoting != Quoting::Never {
-        return Ok(faults);
-    }
-    let style = Style::new(options);
+    let (style, mut faults, mut text) = (Style::new(options), Vec::new(), Texts::with_capacity(0, 0));
     for (field, array) in rows.schema_ref().fields().iter().zip(rows.columns()) {
-        let (values, mut texts) = (Renderer::new(field, array)?, Texts::with_capacity(0, 0));
-        style.render(field, &values, 0..rows.num_rows(), &mut texts)?;
+        if options.quoting != Quoting::Never && !has_far_dates(array) {
+            continue;
+        }
+        let values = Renderer::new(field, array)?;
         for row in (0..rows.num_rows()).filter(|&row| !values.is_null(row)) {
-            let (from, length) = texts.from(row);
-            if style.needs_quotes(&from[..length]) {
-                let message = format!(
-                    "{} needs quotes, but `quoting` is `never`",
-                    excerpt(&String::from_utf8_lossy(&from[..length]))
-                );
-                faults.push(Fault { row, code: FaultCode::Refused, column: Some(field.name().clone()), message });
-            }
+            let message = match style.render(field, &values, row..row + 1, &mut text) {
+                Err(error) => error.message,
+                Ok(()) if options.quoting == Quoting::Never && style.needs_quotes(&text.bytes) => {
+                    format!("{} needs quotes, but `quoting` is `never`", excerpt(&String::from_utf8_lossy(&text.bytes)))
+                }
+                Ok(()) => continue,
+            };
+            faults.push(Fault { row, code: FaultCode::Refused, column: Some(field.name().clone()), message });
         }
     }
     Ok(faults)
+}
+
+fn has_far_dates(array: &dyn Array) -> bool {
+    const DAYS: i32 = 200_000 * 365;
+    let is_far = |unit: i64| {
+        array.to_data().buffer::<i64>(0)[..array.len()].iter().any(|value| (value / unit / 86_400).abs() > DAYS.into())
+    };
+    match array.data_type() {
+        DataType::Date32 => array
+            .as_primitive::<Date32Type>()
+            .values()
+            .iter()
+            .fold(false, |is_far, days| is_far | !(-DAYS..DAYS).contains(days)),
+        DataType::Timestamp(TimeUnit::Second, _) => is_far(1),
+        DataType::Timestamp(TimeUnit::Millisecond, _) => is_far(1000),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => is_far(1_000_000),
+        _ => false,
+    }
 }
 
 struct Style {
     options: CsvOptions,
     delimiter: u8,
     is_special: [bool; 256],
+    guards_all_delimiters: bool,
 }
 
 impl Style {
@@ -83,12 +106,13 @@ impl Style {
         {
             is_special[usize::from(byte)] = true;
         }
-        Self { options: options.clone(), delimiter, is_special }
+        Self { options: options.clone(), delimiter, is_special, guards_all_delimiters: false }
     }
 
     fn needs_quotes(&self, text: &[u8]) -> bool {
         text.iter().fold(false, |found, &byte| found | self.is_special[usize::from(byte)])
             || text == self.options.null_text.as_bytes()
+            || (self.guards_all_delimiters && text.iter().any(|byte| DELIMITERS.contains(byte)))
     }
 
     /// Puts all from `start` on in quotes.
@@ -125,8 +149,10 @@ impl Style {
         let CsvOptions { quoting, quote, ref null_text, .. } = self.options;
         let quote = if quoting == Quoting::Never { self.delimiter } else { quote };
         let mut specials = memchr::memchr2_iter(self.delimiter, quote, &texts.bytes).peekable();
-        let is_simple =
-            quoting != Quoting::Always && null_text.is_empty() && memchr::memchr2(b'\r', b'\n', &texts.bytes).is_none();
+        let is_simple = quoting != Quoting::Always
+            && !self.guards_all_delimiters
+            && null_text.is_empty()
+            && memchr::memchr2(b'\r', b'\n', &texts.bytes).is_none();
         let is_empty_text = |(ends, row): (&[i32], usize)| ends[0] == ends[1] && !values.is_null(row);
         if !is_simple || specials.peek().is_some() || texts.offsets.windows(2).zip(rows.clone()).any(is_empty_text) {
             spare.clear();

@@ -36,7 +36,12 @@ impl Layout {
             let (other, _) = columns_of(file)?;
             for (index, position) in column_order(&names, &schema::names(&other), &file.name)?.into_iter().enumerate() {
                 let (field, found) = (&mut fields[index], other.field(position));
-                if found.data_type() != field.data_type() && !declared.contains(&index) {
+                // A file in which a column is all NULL may have no type for it.
+                if field.data_type().is_null() {
+                    *field = found.clone().with_name(field.name()).with_nullable(true);
+                }
+                if found.data_type() != field.data_type() && !found.data_type().is_null() && !declared.contains(&index)
+                {
                     return Err(Error::data(format!(
                         "`{}` is {} in {} but {} in {}; declare its type under `columns`",
                         field.name(),
@@ -73,7 +78,7 @@ impl Layout {
     }
 }
 
-fn columns_of(file: &Input) -> Result<(SchemaRef, Vec<String>)> {
+pub fn columns_of(file: &Input) -> Result<(SchemaRef, Vec<String>)> {
     let open = OpenFile::new(file)?;
     let leaves = open.footer.file_metadata().schema_descr().columns();
     let int96 = leaves
@@ -85,18 +90,26 @@ fn columns_of(file: &Input) -> Result<(SchemaRef, Vec<String>)> {
     Ok((metadata.schema().clone(), int96))
 }
 
+/// The field with another type for each of its leaves.
+pub fn map_types(field: &FieldRef, leaf: &impl Fn(&DataType) -> DataType) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::List(item) => DataType::List(map_types(item, leaf)),
+        DataType::LargeList(item) => DataType::LargeList(map_types(item, leaf)),
+        DataType::Map(entry, sorted) => DataType::Map(map_types(entry, leaf), *sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| map_types(field, leaf)).collect()),
+        other => leaf(other),
+    };
+    Field::clone(field).with_data_type(data_type).into()
+}
+
 /// The schema with microseconds for the nanoseconds in these columns, however deep.
 pub fn with_micros(schema: &Schema, columns: &[String]) -> SchemaRef {
-    fn coarser(field: &FieldRef) -> FieldRef {
-        let data_type = match field.data_type() {
+    let coarser = |field| {
+        map_types(field, &|data_type| match data_type {
             DataType::Timestamp(TimeUnit::Nanosecond, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
-            DataType::List(item) => DataType::List(coarser(item)),
-            DataType::Map(entry, sorted) => DataType::Map(coarser(entry), *sorted),
-            DataType::Struct(fields) => DataType::Struct(fields.iter().map(coarser).collect()),
             other => other.clone(),
-        };
-        Field::clone(field).with_data_type(data_type).into()
-    }
+        })
+    };
     let fields =
         schema.fields().iter().map(|field| if columns.contains(field.name()) { coarser(field) } else { field.clone() });
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))

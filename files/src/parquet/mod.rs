@@ -17,6 +17,7 @@ use std::ops::Range;
 
 use arrow::datatypes::SchemaRef;
 use parquet::errors::ParquetError;
+use rowpump_connector::schema::type_name;
 use rowpump_connector::{Encoder, Reader, Scan, Stage};
 use rowpump_job::{self as job, Error, Result};
 
@@ -73,6 +74,17 @@ impl Format for Parquet {
 
     fn accepts(&self, _: &job::File, schema: &SchemaRef) -> Result<()> {
         writer::accepts(schema)
+    }
+
+    fn difference(&self, _: &job::File, schema: &SchemaRef, part: &Input) -> Result<Option<String>> {
+        let describe = |schema: SchemaRef| {
+            schema.fields().iter().map(|field| format!("`{}` {}", field.name(), type_name(field))).collect::<Vec<_>>()
+        };
+        let (new, old) = (describe(writer::stored_schema(schema)), describe(layout::columns_of(part)?.0));
+        let index = (0..new.len().max(old.len())).find(|&index| new.get(index) != old.get(index));
+        let column =
+            |columns: &[String], index: usize| columns.get(index).cloned().unwrap_or_else(|| "no column".into());
+        Ok(index.map(|index| format!("these rows have {} where it has {}", column(&new, index), column(&old, index))))
     }
 
     fn encoder(

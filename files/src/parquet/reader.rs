@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayData, RecordBatch};
+use arrow::array::{Array, ArrayData, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -206,9 +206,12 @@ impl Reader for ParquetReader {
             return Ok(None);
         };
         let mut faults = Vec::new();
-        let columns = self.columns.iter().map(|(position, reading)| match reading {
+        let columns = self.columns.iter().zip(self.schema.fields()).map(|((position, reading), field)| match reading {
             Some(reading) => {
                 convert(stored.schema_ref().field(*position), stored.column(*position), reading, &mut faults)
+            }
+            None if stored.column(*position).data_type().is_null() => {
+                Ok(new_null_array(field.data_type(), stored.num_rows()))
             }
             None => Ok(stored.column(*position).clone()),
         });

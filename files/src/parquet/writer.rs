@@ -4,7 +4,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::Compression;
@@ -16,6 +17,7 @@ use rowpump_job::{Error, ParquetOptions, Result};
 
 use super::failure;
 use super::integers::Integers;
+use super::layout::map_types;
 use super::pages::{ColumnEncoder, Scratch};
 use super::texts::Texts;
 
@@ -45,6 +47,20 @@ pub fn accepts(schema: &Schema) -> Result<()> {
     }
 }
 
+/// Parquet has no type for dates in milliseconds or times in seconds, and the library would store bare numbers.
+fn stored_field(field: &FieldRef) -> FieldRef {
+    map_types(field, &|data_type| match data_type {
+        DataType::Date64 => DataType::Date32,
+        DataType::Timestamp(TimeUnit::Second, zone) => DataType::Timestamp(TimeUnit::Millisecond, zone.clone()),
+        DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
+        other => other.clone(),
+    })
+}
+
+pub fn stored_schema(schema: &Schema) -> SchemaRef {
+    Arc::new(Schema::new(schema.fields().iter().map(stored_field).collect::<Vec<_>>()))
+}
+
 /// A writer for a file with these columns, and the settings that all of rowpump's files have.
 pub fn file_writer<W: Write + Send>(
     out: W,
@@ -58,7 +74,7 @@ pub fn file_writer<W: Write + Send>(
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
         .build();
-    ArrowWriter::try_new(out, schema.clone(), Some(properties))
+    ArrowWriter::try_new(out, stored_schema(schema), Some(properties))
         .and_then(ArrowWriter::into_serialized_writer)
         .map_err(failure)
 }
@@ -88,7 +104,7 @@ impl ParquetEncoder {
         Ok(Self {
             file,
             factory,
-            schema: Arc::clone(schema),
+            schema: stored_schema(schema),
             uses_deltas,
             memory,
             scratch: Scratch::default(),
@@ -125,6 +141,12 @@ impl ParquetEncoder {
         }
         let mut memory = 0;
         for ((column, field), array) in self.columns.iter_mut().zip(self.schema.fields()).zip(rows.columns()) {
+            let strict = CastOptions { safe: false, ..CastOptions::default() };
+            let array = &if array.data_type() == field.data_type() {
+                array.clone()
+            } else {
+                cast_with_options(array, field.data_type(), &strict)?
+            };
             match column {
                 Column::Own(encoder) => {
                     encoder.push(array, &mut self.scratch)?;

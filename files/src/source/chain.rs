@@ -3,84 +3,95 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::StringArray;
+use arrow::array::{ArrayRef, StringArray};
 use rowpump_connector::{Chunk, Extent, Origin, Position, Reader, Scan, schema};
-use rowpump_job::Result;
+use rowpump_job::{Error, Result};
 
-use super::{FileSource, Segment};
-use crate::format::Format;
+use super::{FileSource, Layout, Segment, path_columns};
+use crate::format;
 
 pub struct Chain {
-    source: FileSource,
-    format: &'static dyn Format,
-    layout: Vec<u8>,
+    order: Order,
     is_widened: bool,
-    start: Option<Position>,
-    rows: Range<u64>,
-    verbatim: Vec<bool>,
     waiting: std::vec::IntoIter<Segment>,
-    current: Box<dyn Reader>,
-    current_name: String,
-    current_size: u64,
+    current: OpenSegment,
     /// Of the files before the current one.
     rows_before: u64,
     size_before: u64,
 }
 
+/// What is asked of each file.
+struct Order {
+    source: FileSource,
+    layout: Layout,
+    start: Option<Position>,
+    rows: Range<u64>,
+    verbatim: Vec<bool>,
+}
+
+struct OpenSegment {
+    reader: Box<dyn Reader>,
+    size: u64,
+    /// The values of the columns that come from its path.
+    from_path: Vec<Option<String>>,
+}
+
+impl Order {
+    fn open(&self, segment: Segment, rows_before: u64) -> Result<OpenSegment> {
+        let (spec, file) = (&self.source.spec, self.source.input(&segment.entry));
+        let rows = self.rows.start.saturating_sub(rows_before)..self.rows.end - rows_before;
+        let scan =
+            Scan { layout: &self.layout.inner, split: &[], start: self.start, rows, verbatim: self.verbatim.clone() };
+        let reader = format::of(self.layout.format).read(spec, &file, segment.range, &scan)?;
+        let folders = path_columns::partitions(&spec.file.path, &file.entry.path);
+        let partitions =
+            self.layout.partitions.iter().map(|key| folders.iter().find(|(found, _)| found == key)?.1.clone());
+        let from_path = partitions.chain(spec.file_column.as_ref().map(|_| Some(file.name.clone()))).collect();
+        Ok(OpenSegment { reader, size: segment.size, from_path })
+    }
+}
+
 impl Chain {
     pub fn new(
         source: FileSource,
-        format: &'static dyn Format,
-        layout: Vec<u8>,
+        layout: Layout,
         segments: Vec<Segment>,
         start: Option<Position>,
         rows: Range<u64>,
         verbatim: Vec<bool>,
     ) -> Result<Self> {
-        let mut waiting = segments.into_iter();
-        let first = waiting.next().ok_or_else(|| rowpump_job::Error::internal("a split has no files"))?;
-        let file = source.input(&first.entry);
-        let scan = Scan { layout: &layout, split: &[], start, rows: rows.clone(), verbatim: verbatim.clone() };
-        let current = format.read(&source.spec, &file, first.range, &scan)?;
-        Ok(Self {
-            source,
-            format,
-            layout,
-            is_widened: false,
-            start,
-            rows,
-            verbatim,
-            waiting,
-            current,
-            current_name: file.name,
-            current_size: first.size,
-            rows_before: 0,
-            size_before: 0,
-        })
+        let (order, mut waiting) = (Order { source, layout, start, rows, verbatim }, segments.into_iter());
+        let current = order.open(waiting.next().ok_or_else(|| Error::internal("a split has no files"))?, 0)?;
+        Ok(Self { order, is_widened: false, waiting, current, rows_before: 0, size_before: 0 })
     }
 
     fn open_next(&mut self) -> Result<bool> {
         let rows_before = self.extent().rows;
-        let Some(segment) = self.waiting.next().filter(|_| rows_before < self.rows.end) else { return Ok(false) };
-        if let Some(widening) = self.current.widening() {
-            self.layout = self.format.widen(&self.layout, &widening)?;
+        let Some(segment) = self.waiting.next().filter(|_| rows_before < self.order.rows.end) else { return Ok(false) };
+        if let Some(widening) = self.current.reader.widening() {
+            let layout = &mut self.order.layout;
+            layout.inner = format::of(layout.format).widen(&layout.inner, &widening)?;
             self.is_widened = true;
         }
-        let rows = self.rows.start.saturating_sub(rows_before)..self.rows.end - rows_before;
-        let scan = Scan { layout: &self.layout, split: &[], start: self.start, rows, verbatim: self.verbatim.clone() };
-        let file = self.source.input(&segment.entry);
-        self.current = self.format.read(&self.source.spec, &file, segment.range, &scan)?;
-        self.size_before += self.current_size;
-        (self.current_name, self.current_size, self.rows_before) = (file.name, segment.size, rows_before);
+        (self.rows_before, self.size_before) = (rows_before, self.size_before + self.current.size);
+        self.current = self.order.open(segment, rows_before)?;
         Ok(true)
     }
 
-    fn with_file_column(&self, mut chunk: Chunk) -> Result<Chunk> {
-        if self.source.spec.file_column.is_some() {
-            let count = chunk.rows.num_rows();
-            let (schema, mut columns, _) = chunk.rows.into_parts();
-            columns.push(Arc::new(StringArray::new_repeated(&self.current_name, count)));
-            chunk.rows = schema::batch(&self.source.with_file_column(schema)?, columns, count)?;
+    fn with_path_columns(&self, mut chunk: Chunk) -> Result<Chunk> {
+        if !self.current.from_path.is_empty() {
+            let (schema, mut columns, count) = chunk.rows.into_parts();
+            let repeated = |value: &Option<String>| {
+                value
+                    .as_ref()
+                    .map_or_else(|| StringArray::new_null(count), |value| StringArray::new_repeated(value, count))
+            };
+            columns.extend(self.current.from_path.iter().map(|value| Arc::new(repeated(value)) as ArrayRef));
+            chunk.rows = schema::batch(
+                &self.order.source.with_path_columns(schema, &self.order.layout.partitions)?,
+                columns,
+                count,
+            )?;
         }
         Ok(chunk)
     }
@@ -89,8 +100,8 @@ impl Chain {
 impl Reader for Chain {
     fn next(&mut self) -> Result<Option<Chunk>> {
         loop {
-            if let Some(chunk) = self.current.next()? {
-                return self.with_file_column(chunk).map(Some);
+            if let Some(chunk) = self.current.reader.next()? {
+                return self.with_path_columns(chunk).map(Some);
             }
             if !self.open_next()? {
                 return Ok(None);
@@ -99,23 +110,23 @@ impl Reader for Chain {
     }
 
     fn origin(&self, row: usize) -> Origin {
-        self.current.origin(row)
+        self.current.reader.origin(row)
     }
 
     fn raw(&self, row: usize) -> Result<String> {
-        self.current.raw(row)
+        self.current.reader.raw(row)
     }
 
     fn widening(&self) -> Option<Vec<u8>> {
-        self.current.widening().or_else(|| self.is_widened.then(|| self.layout.clone()))
+        self.current.reader.widening().or_else(|| self.is_widened.then(|| self.order.layout.inner.clone()))
     }
 
     fn extent(&self) -> Extent {
-        let current = self.current.extent();
+        let current = self.current.reader.extent();
         Extent { rows: self.rows_before + current.rows, ..current }
     }
 
     fn progress(&self) -> u64 {
-        self.size_before + self.current.progress().min(self.current_size)
+        self.size_before + self.current.reader.progress().min(self.current.size)
     }
 }

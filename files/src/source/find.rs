@@ -18,7 +18,8 @@ pub fn files(store: &dyn Store, path: &Path) -> Result<Vec<Entry>> {
     }
     let is_plain = |folder: &&Path| !folder.to_string_lossy().contains(['*', '?', '[']) || folder.is_dir();
     let folder = path.ancestors().find(is_plain).unwrap_or(path);
-    let mut files = if folder == path { store.list(folder, DEEPEST_FOLDER)? } else { matching(store, folder, path)? };
+    let mut files =
+        if folder == path { store.list(folder, DEEPEST_FOLDER, false)? } else { matching(store, folder, path)? };
     files.sort_by(|left, right| left.path.cmp(&right.path));
     Ok(files)
 }
@@ -29,7 +30,8 @@ fn matching(store: &dyn Store, folder: &Path, glob: &Path) -> Result<Vec<Entry>>
         .map_err(|error| Error::invalid(format!("{} is not a valid glob: {}", glob.display(), error.msg)))?;
     let depth = if below.contains("**") { DEEPEST_FOLDER } else { below.matches('/').count() };
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-    let mut files = store.list(folder, depth)?;
+    let asks_for_hidden = below.split('/').any(|name| name.starts_with(['.', '_']));
+    let mut files = store.list(folder, depth, asks_for_hidden)?;
     files.retain(|file| file.path.strip_prefix(folder).is_ok_and(|name| pattern.matches_path_with(name, options)));
     Ok(files)
 }

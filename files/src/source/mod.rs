@@ -2,9 +2,11 @@
 
 mod chain;
 mod find;
+mod path_columns;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -31,8 +33,14 @@ pub struct FileSource {
     split_bytes: Option<u64>,
 }
 
-/// `None` if no file has any columns.
-type Layout = Option<(job::Format, Vec<u8>)>;
+#[derive(Clone, Serialize, Deserialize)]
+struct Layout {
+    format: job::Format,
+    /// The format's own.
+    inner: Vec<u8>,
+    /// The keys of `key=value` folders that are not columns of the files too.
+    partitions: Vec<String>,
+}
 
 /// A split is a list of these: whole files, or one stretch of one.
 #[derive(Clone, Serialize, Deserialize)]
@@ -67,12 +75,11 @@ impl FileSource {
     }
 
     /// Widens the layout until the source's first rows fit it.
-    fn fit_to_sample(&self, format: &'static dyn Format, mut layout: Vec<u8>, files: &[Input]) -> Result<Vec<u8>> {
+    fn fit_to_sample(&self, mut layout: Layout, files: &[Input]) -> Result<Layout> {
         let segments: Vec<_> = files.iter().map(|file| whole(&file.entry)).collect();
         loop {
             let mut reader = Chain::new(
                 self.clone(),
-                format,
                 layout.clone(),
                 segments.clone(),
                 Some(Position::default()),
@@ -86,7 +93,7 @@ impl FileSource {
                 rows += chunk.rows.num_rows();
             }
             match reader.widening() {
-                Some(widening) => layout = format.widen(&layout, &widening)?,
+                Some(widening) => layout.inner = format::of(layout.format).widen(&layout.inner, &widening)?,
                 None => return Ok(layout),
             }
         }
@@ -132,13 +139,40 @@ impl FileSource {
         Ok(splits)
     }
 
-    fn with_file_column(&self, schema: SchemaRef) -> Result<SchemaRef> {
-        let Some(name) = &self.spec.file_column else { return Ok(schema) };
-        if schema.index_of(&name.text).is_ok() {
+    /// The files' columns, and then those that come from their paths.
+    fn with_path_columns(&self, schema: SchemaRef, partitions: &[String]) -> Result<SchemaRef> {
+        if let Some(name) = self
+            .spec
+            .file_column
+            .as_ref()
+            .filter(|name| schema.index_of(&name.text).is_ok() || partitions.contains(&name.text))
+        {
             return Err(name.at.problem(format!("the source already has a column `{}`", name.text)).into());
         }
-        let fields = schema.fields().iter().cloned().chain([Field::new(&name.text, DataType::Utf8, true).into()]);
+        let names = partitions.iter().chain(self.spec.file_column.as_ref().map(|name| &name.text));
+        let fields =
+            schema.fields().iter().cloned().chain(names.map(|name| Field::new(name, DataType::Utf8, true).into()));
         Ok(Arc::new(Schema::new(fields.collect::<Vec<_>>())))
+    }
+
+    fn partition_keys(&self, files: &[Input], columns: &Schema) -> Vec<String> {
+        let mut keys = Vec::new();
+        for (key, _) in files.iter().flat_map(|file| path_columns::partitions(&self.spec.file.path, &file.entry.path)) {
+            if !keys.contains(&key) && columns.index_of(&key).is_err() {
+                keys.push(key);
+            }
+        }
+        keys
+    }
+
+    /// A source that only happens to match an output would read its own rows again on every run.
+    fn refuse_own_outputs(&self, files: &[Input]) -> Result<()> {
+        let is_rewritten = |output: &&PathBuf| self.spec.file.tidied.starts_with(output);
+        let outputs: Vec<&PathBuf> = self.spec.job_outputs.iter().filter(|output| !is_rewritten(output)).collect();
+        match files.iter().find(|file| outputs.iter().any(|output| job::tidy(&file.entry.path).starts_with(output))) {
+Some(file) => Err(self.spec.file.at.problem(format!("this also matches {}, which the job writes, so each run would repeat the rows of the last; write it elsewhere", file.name)).into()),
+None => Ok(()),
+}
     }
 }
 
@@ -146,18 +180,24 @@ fn whole(entry: &Entry) -> Segment {
     Segment { entry: entry.clone(), range: WHOLE_FILE, size: entry.size }
 }
 
+fn version_of(entries: &[Entry]) -> String {
+    let mut version = DefaultHasher::new();
+    entries.iter().for_each(|entry| (&entry.path, entry.size, &entry.version).hash(&mut version));
+    format!("{:016x}", version.finish())
+}
+
 impl Source for FileSource {
     fn describe(&self, threads: usize) -> Result<Description> {
         let entries = find::files(self.store.as_ref(), &self.spec.file.path)?;
-        let mut version = DefaultHasher::new();
-        entries.iter().for_each(|entry| (&entry.path, entry.size, &entry.version).hash(&mut version));
-        let version = format!("{:016x}", version.finish());
+        let version = version_of(&entries);
         let files: Vec<Input> = entries.iter().map(|entry| self.input(entry)).collect();
+        self.refuse_own_outputs(&files)?;
         if let Some(kind) = self.format(&files)?
             && let format = format::of(kind)
-            && let Some((layout, notes)) = format.layout(&self.spec, &files)?
+            && let Some((inner, notes)) = format.layout(&self.spec, &files)?
         {
-            let layout: Layout = Some((kind, self.fit_to_sample(format, layout, &files)?));
+            let partitions = self.partition_keys(&files, &*format.schema(&self.spec, &inner)?);
+            let layout = self.fit_to_sample(Layout { format: kind, inner, partitions }, &files)?;
             return Ok(Description {
                 layout: pack(&layout)?,
                 version,
@@ -174,40 +214,43 @@ impl Source for FileSource {
             };
             return Err(Error::environment(format!("{cause} (if that can be right, set `allow_empty: true`)")));
         }
-        Ok(Description { layout: pack(&Layout::None)?, version, splits: Vec::new(), notes: Vec::new() })
+        Ok(Description { layout: pack(&None::<Layout>)?, version, splits: Vec::new(), notes: Vec::new() })
+    }
+
+    fn version(&self) -> Result<String> {
+        find::files(self.store.as_ref(), &self.spec.file.path).map(|entries| version_of(&entries))
     }
 
     fn schema(&self, layout: &[u8]) -> Result<SchemaRef> {
-        self.with_file_column(match unpack::<Layout>(layout)? {
-            Some((kind, layout)) => format::of(kind).schema(&self.spec, &layout)?,
+        match unpack::<Option<Layout>>(layout)? {
+            Some(layout) => {
+                self.with_path_columns(format::of(layout.format).schema(&self.spec, &layout.inner)?, &layout.partitions)
+            }
+            // No file has any columns.
             None => {
                 let declared =
                     self.spec.columns.iter().map(|column| Reading::declared(&column.name.text, column).field());
-                Arc::new(Schema::new(declared.collect::<Vec<_>>()))
+                self.with_path_columns(Arc::new(Schema::new(declared.collect::<Vec<_>>())), &[])
             }
-        })
+        }
     }
 
     fn widen(&self, layout: &[u8], widenings: &[Vec<u8>]) -> Result<Vec<u8>> {
-        let (kind, layout) = known(layout)?;
-        let layout = widenings.iter().try_fold(layout, |layout, widening| format::of(kind).widen(&layout, widening))?;
-        pack(&Layout::Some((kind, layout)))
+        let layout: Layout = unpack(layout)?;
+        let inner = widenings
+            .iter()
+            .try_fold(layout.inner, |inner, widening| format::of(layout.format).widen(&inner, widening))?;
+        pack(&Layout { inner, ..layout })
     }
 
     fn read(&self, scan: Scan) -> Result<Box<dyn Reader>> {
-        let (kind, layout) = known(scan.layout)?;
         Ok(Box::new(Chain::new(
             self.clone(),
-            format::of(kind),
-            layout,
+            unpack(scan.layout)?,
             unpack(scan.split)?,
             scan.start,
             scan.rows,
             scan.verbatim,
         )?))
     }
-}
-
-fn known(layout: &[u8]) -> Result<(job::Format, Vec<u8>)> {
-    unpack::<Layout>(layout)?.ok_or_else(|| Error::internal("a source without files has nothing to read"))
 }

@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use rowpump_connector::Stage;
 use rowpump_job::{Error, Result};
 
-use super::{Assembly, Blob, Entry, Store, changed, is_hidden};
+use super::{Assembly, Blob, Entry, Store, changed, is_listed};
 
 const WRITE_BUFFER: usize = 256 << 10;
+const LONGEST_NAME: usize = 255;
 const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -37,6 +38,13 @@ impl Store for Local {
     fn resolve(&self, path: &Path) -> Result<PathBuf> {
         let mut resolved = PathBuf::new();
         for component in path.components() {
+            // Left to the system, this would come to light only when the folder is made, after the decision.
+            if component.as_os_str().len() > LONGEST_NAME {
+                return Err(Error::invalid(format!(
+                    "a name in {} is longer than {LONGEST_NAME} bytes",
+                    path.display()
+                )));
+            }
             if component == Component::ParentDir {
                 resolved.pop();
             } else {
@@ -68,18 +76,22 @@ impl Store for Local {
         }
     }
 
-    fn list(&self, folder: &Path, depth: usize) -> Result<Vec<Entry>> {
+    fn list(&self, folder: &Path, depth: usize, with_hidden: bool) -> Result<Vec<Entry>> {
         self.check(folder)?;
         let mut files = Vec::new();
         for item in unless_missing(fs::read_dir(folder)).map_err(cannot("list", folder))?.into_iter().flatten() {
             let item = item.map_err(cannot("list", folder))?;
-            if is_hidden(&item.file_name().to_string_lossy()) {
+            if !is_listed(&item.file_name().to_string_lossy(), with_hidden) {
                 continue;
             }
             let path = item.path();
             match unless_missing(fs::metadata(&path)).map_err(cannot("read", &path))? {
                 Some(metadata) if metadata.is_file() => files.push(entry(&path, &metadata)),
-                Some(metadata) if metadata.is_dir() && depth > 0 => files.extend(self.list(&path, depth - 1)?),
+                Some(metadata) if metadata.is_dir() && depth > 0 => {
+                    files.extend(self.list(&path, depth - 1, with_hidden)?)
+                }
+                // A link to nothing is listed, so that reading it fails and its rows are not quietly missed.
+                None if path.is_symlink() => files.push(Entry { path, size: 0, version: String::new() }),
                 _ => {}
             }
         }
@@ -116,6 +128,7 @@ impl Store for Local {
     }
 
     fn remove_staging(&self, staging: &Path) -> Result<()> {
+        self.check(staging)?;
         loop {
             match unless_missing(fs::remove_dir_all(staging)) {
                 // An attempt that has yet to notice that it is over made a file meanwhile.
@@ -126,6 +139,7 @@ impl Store for Local {
     }
 
     fn create(&self, path: &Path) -> Result<Box<dyn Stage>> {
+        self.check(path)?;
         Ok(Box::new(NewFile::create(path)?))
     }
 
@@ -140,6 +154,7 @@ impl Store for Local {
                 target.display()
             )));
         }
+        self.check(draft)?;
         let file = NewFile::create(draft)?;
         if let Ok(replaced) = fs::metadata(target) {
             file.writer.get_ref().set_permissions(replaced.permissions()).map_err(cannot("write", draft))?;
@@ -155,6 +170,7 @@ impl Store for Local {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        self.check(from).and_then(|()| self.check(to))?;
         match fs::rename(from, to) {
             Err(error) if error.kind() == ErrorKind::NotFound && !from.exists() => Ok(()),
             renamed => renamed.map_err(cannot("replace", to)),
@@ -162,6 +178,7 @@ impl Store for Local {
     }
 
     fn remove(&self, path: &Path) -> Result<()> {
+        self.check(path)?;
         unless_missing(fs::remove_file(path)).map(drop).map_err(cannot("remove", path))
     }
 
@@ -172,11 +189,9 @@ impl Store for Local {
         loop {
             match handle.try_lock() {
                 Ok(()) => return Ok(Some(handle)),
-                // Some network file systems cannot lock a folder.
+                // Some network file systems cannot lock a folder, and a holder that is this slow is frozen.
                 Err(TryLockError::Error(_)) => return Ok(None),
-                Err(TryLockError::WouldBlock) if started.elapsed() > LONGEST_LOCK_WAIT => {
-                    return Err(Error::passing(format!("another process is publishing to {}", folder.display())));
-                }
+                Err(TryLockError::WouldBlock) if started.elapsed() > LONGEST_LOCK_WAIT => return Ok(None),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
             }
         }

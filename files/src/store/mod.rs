@@ -12,6 +12,8 @@ use rowpump_connector::Stage;
 use rowpump_job::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+/// What the name of a staging folder beside a destination starts with.
+pub const STAGING_START: &str = ".rowpump-";
 /// What the name of a draft ends in. No piece has this ending.
 pub const DRAFT_ENDING: &str = "whole";
 
@@ -46,8 +48,8 @@ pub trait Store: Send + Sync {
     /// `None` unless there is a file at `path`.
     fn entry(&self, path: &Path) -> Result<Option<Entry>>;
 
-    /// The files in a folder, and in its folders down to `depth`, leaving out hidden ones.
-    fn list(&self, folder: &Path, depth: usize) -> Result<Vec<Entry>>;
+    /// The files in a folder, and in its folders down to `depth`. Staging is never listed.
+    fn list(&self, folder: &Path, depth: usize, with_hidden: bool) -> Result<Vec<Entry>>;
 
     fn open(&self, entry: &Entry) -> Result<Arc<dyn Blob>>;
 
@@ -79,7 +81,7 @@ pub trait Store: Send + Sync {
     /// Does nothing if the file is gone.
     fn remove(&self, path: &Path) -> Result<()>;
 
-    /// Makes a folder, and holds it against other publishers if the store has locks.
+    /// Makes a folder, and holds it against other publishers if it can.
     fn claim(&self, folder: &Path) -> Result<Option<std::fs::File>>;
 }
 
@@ -118,9 +120,9 @@ impl Read for BlobReader {
     }
 }
 
-/// The names that Spark, pyarrow and rowpump itself use for what is not data.
-fn is_hidden(name: &str) -> bool {
-    name.starts_with(['.', '_'])
+/// Hidden names are those that Spark, pyarrow and rowpump itself use for what is not data.
+fn is_listed(name: &str, with_hidden: bool) -> bool {
+    !name.starts_with(STAGING_START) && (with_hidden || !name.starts_with(['.', '_']))
 }
 
 fn changed(path: &Path) -> Error {

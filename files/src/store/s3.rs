@@ -20,7 +20,7 @@ use rowpump_connector::Stage;
 use rowpump_job::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Assembly, Blob, BlobReader, DRAFT_ENDING, Entry, Store, changed, is_hidden};
+use super::{Assembly, Blob, BlobReader, DRAFT_ENDING, Entry, Store, changed, is_listed};
 
 const READ_AHEAD: u64 = 8 << 20;
 const SMALLEST_PART: usize = 8 << 20;
@@ -149,8 +149,9 @@ impl Store for S3 {
         Ok(wait(path, bucket.head(key))?.filter(|meta| meta.e_tag.is_some()).map(|meta| entry(path.into(), meta)))
     }
 
-    fn list(&self, folder: &Path, depth: usize) -> Result<Vec<Entry>> {
-        let is_wanted = |name: &str| name.matches('/').count() <= depth && !name.split('/').any(is_hidden);
+    fn list(&self, folder: &Path, depth: usize, with_hidden: bool) -> Result<Vec<Entry>> {
+        let is_wanted =
+            |name: &str| name.matches('/').count() <= depth && name.split('/').all(|name| is_listed(name, with_hidden));
         let wanted = self.objects(folder)?.into_iter().filter(|(name, _)| is_wanted(name));
         Ok(wanted.map(|(name, meta)| entry(folder.join(name), meta)).collect())
     }
@@ -186,7 +187,7 @@ impl Store for S3 {
     }
 
     fn create(&self, path: &Path) -> Result<Box<dyn Stage>> {
-        Ok(Box::new(Upload::new(self.object(path)?, None)))
+        Ok(Box::new(Upload::new(self.object(path)?, self.object(&path.with_added_extension(DRAFT_ENDING))?)))
     }
 
     fn sync(&self, _: &Path) -> Result<()> {
@@ -194,7 +195,7 @@ impl Store for S3 {
     }
 
     fn assemble(&self, draft: &Path, target: &Path) -> Result<Box<dyn Assembly>> {
-        Ok(Box::new(Upload::new(self.object(target)?, Some(self.object(draft)?))))
+        Ok(Box::new(Upload::new(self.object(target)?, self.object(draft)?)))
     }
 
     fn complete(&self, draft: &Path, target: &Path) -> Result<()> {
@@ -279,8 +280,8 @@ impl Blob for OpenObject {
 
 struct Upload {
     object: Object,
-    /// Where to note the upload, if it is an assembly that waits to be completed.
-    draft: Option<Object>,
+    /// Where the upload is noted, so that it can be completed later, or aborted with its staging.
+    draft: Object,
     id: Option<String>,
     parts: Vec<String>,
     buffer: Vec<u8>,
@@ -288,14 +289,14 @@ struct Upload {
 }
 
 impl Upload {
-    fn new(object: Object, draft: Option<Object>) -> Self {
+    fn new(object: Object, draft: Object) -> Self {
         Self { object, draft, id: None, parts: Vec::new(), buffer: Vec::new(), size: 0 }
     }
 
     fn write_note(&self, id: &str) -> Result<()> {
         let note =
             UploadNote { target: self.object.path.clone(), id: id.into(), parts: self.parts.clone(), size: self.size };
-        self.draft.as_ref().map_or(Ok(()), |draft| draft.put(serde_json::to_vec(&note).map_err(Error::internal)?))
+        self.draft.put(serde_json::to_vec(&note).map_err(Error::internal)?)
     }
 
     /// Returns the upload's id.
@@ -344,6 +345,7 @@ impl Stage for Upload {
             let id = self.send_part()?;
             let Object { bucket, key, path } = &self.object;
             wait(path, bucket.complete_multipart(key, &id, part_ids(&self.parts)))?.ok_or_else(|| missing(path))?;
+            wait(path, bucket.delete(&self.draft.key))?;
         }
         Ok(self.size)
     }

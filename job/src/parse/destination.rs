@@ -67,6 +67,30 @@ impl Reader {
         all(entries.iter().map(|entry| Some((entry.key.clone(), self.text(&entry.value)?)))).map(BTreeMap::from_iter)
     }
 
+    /// Tells each source what the job writes. Rejects are written even by a job that fails, so they must not
+    /// replace a source.
+    pub fn relate_sources_and_outputs(&mut self, job: &mut Job) {
+        for (epoch, sets) in job.epochs.clone().iter().enumerate() {
+            let later = job.epochs[epoch..].iter().flatten().flat_map(|&set| job.destinations_of(&job.sets[set]));
+            let files = |destination: usize| match &job.destinations[destination].kind {
+                DestinationKind::File { file, .. } => Some(file.clone()),
+                _ => None,
+            };
+            let outputs: Vec<_> = later.filter_map(files).map(|file| file.tidied).collect();
+            let exception_files: Vec<_> =
+                sets.iter().filter_map(|&set| files(job.exception_file(&job.sets[set])?)).collect();
+            for source in sets.iter().map(|&set| &job.sets[set].source) {
+                if let Some(file) = exception_files.iter().find(|file| source.file.tidied.starts_with(&file.tidied)) {
+                    self.note(
+                        file.at,
+                        "`errors` would replace the source with its own rejects, even if the job failed",
+                    );
+                }
+            }
+            sets.iter().for_each(|&set| job.sets[set].source.job_outputs.clone_from(&outputs));
+        }
+    }
+
     /// Refuses two destinations of which one would overwrite the other.
     pub fn check_clashes(&mut self, job: &Job) {
         let mut epochs = vec![None; job.destinations.len()];
@@ -84,9 +108,9 @@ impl Reader {
                 ) => {
                     let one_follows = epochs[index].zip(epochs[*other]).is_some_and(|(this, that)| this != that);
                     let nested = |outer: &crate::File, inner: &crate::File| {
-                        !outer.is_folder && inner.path.starts_with(&outer.path)
+                        !outer.is_folder && inner.tidied.starts_with(&outer.tidied)
                     };
-                    let overlap = first.path == second.path || nested(first, second) || nested(second, first);
+                    let overlap = first.tidied == second.tidied || nested(first, second) || nested(second, first);
                     overlap && !(*adds && *append) && !one_follows
                 }
                 _ => false,

@@ -57,7 +57,16 @@ impl Reader {
         };
         let parquet =
             parquet.map_or_else(|| Some(ParquetOptions::default()), |parquet| self.parquet_options(parquet))?;
-        Some(File { at: yaml.at, path, base: self.folder.clone(), is_folder, format, csv, parquet })
+        Some(File {
+            at: yaml.at,
+            tidied: crate::tidy(&path),
+            path,
+            base: self.folder.clone(),
+            is_folder,
+            format,
+            csv,
+            parquet,
+        })
     }
 
     fn csv_options(&mut self, yaml: &Yaml, defaults: CsvOptions, direction: Direction) -> Option<CsvOptions> {

@@ -78,8 +78,9 @@ impl Reader {
         self.finish(fields);
         let (sets, epochs) = sets?;
         let destinations = std::mem::take(&mut self.destinations);
-        let job = Job { name, params: self.params.clone(), sets, epochs, destinations, errors, max_errors };
+        let mut job = Job { name, params: self.params.clone(), sets, epochs, destinations, errors, max_errors };
         self.check_clashes(&job);
+        self.relate_sources_and_outputs(&mut job);
         Some(job)
     }
 

@@ -82,6 +82,12 @@ impl Reader {
         if !format.contains('%') || chrono::format::StrftimeItems::new(&format).parse().is_err() {
             return self.refuse(yaml.at, format!("`{format}` is not a strftime format, such as \"%d/%m/%Y %H:%M:%S\""));
         }
-        Some(format)
+        if format.contains("%Z") {
+            return self.refuse(yaml.at, "a zone's abbreviation does not say its offset; `%z` reads an offset");
+        }
+        // Python's `.%f` is a fraction, but in chrono it would be a count of nanoseconds.
+        Some(format.replace(".%f", "%.f"))
+            .filter(|format| !format.contains("%f"))
+            .or_else(|| self.refuse(yaml.at, "write a fraction of a second as `.%f`"))
     }
 }

@@ -115,7 +115,15 @@ impl Reader {
 
         let mut components = components.into_iter();
         let SourceDraft { file, columns, allow_empty, file_column, rows, .. } = source;
-        let source = Source { component: components.next()?, file, columns, allow_empty, file_column, rows };
+        let source = Source {
+            component: components.next()?,
+            file,
+            columns,
+            allow_empty,
+            file_column,
+            rows,
+            job_outputs: Vec::new(),
+        };
         let steps =
             components.zip(inputs).zip(drafts).map(|((component, input), (_, kind))| Step { component, input, kind });
         Some(Set { name, source, steps: steps.collect(), outputs, errors: None, max_errors: None })

@@ -1,0 +1,48 @@
+//! Looking at a source a second time, to see that it is the one that was described.
+
+use rowpump_job::Error;
+
+use super::Run;
+
+#[derive(Debug, PartialEq)]
+pub enum Doubt {
+    /// It may have changed while the job was not running.
+    Resumed,
+    /// Other workers may see other files than this one, which described it.
+    SeenOnlyBy(String),
+    /// This worker did see other files. They may just have arrived, in which case all will see them now.
+    DisputedBy(String),
+}
+
+impl Doubt {
+    pub fn rather_not(&self) -> Option<&str> {
+        match self {
+            Self::Resumed => None,
+            Self::SeenOnlyBy(worker) | Self::DisputedBy(worker) => Some(worker),
+        }
+    }
+}
+
+impl Run {
+    pub(super) fn compare(&mut self, set: usize, worker: &str, version: &str) {
+        let is_same = self.sets[set].as_ref().is_some_and(|splits| splits.description.version == version);
+        let source = format!("the source of set `{}`", self.job.sets[set].name);
+        match (self.doubts.get(&set), is_same) {
+            (Some(Doubt::Resumed), false) => {
+                self.fail(
+                    Error::environment(format!(
+                        "{source} has changed since the job began; put it back, or cancel the job and submit it anew"
+                    )),
+                    None,
+                );
+            }
+            (Some(Doubt::SeenOnlyBy(first)), false) if first != worker => {
+                self.doubts.insert(set, Doubt::DisputedBy(worker.into()));
+            }
+            (Some(Doubt::DisputedBy(other)), true) if other != worker => {
+                self.fail(Error::environment(format!("{source} differs from one worker to another: `{worker}` and `{other}` do not see the same files")), None);
+            }
+            _ => drop(self.doubts.remove(&set)),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Replaces the parts of an expression in which DataFusion would change a value without a word.
+
+mod coerced;
+mod written;
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+
+use super::exact_cast::Loss;
+
+pub struct Rewriter {
+    pub inputs: Arc<DFSchema>,
+    pub context: SimplifyContext,
+    pub loss: Loss,
+    /// Whether `text = number` is an error, which is how a parameter beside text comes to be text.
+    pub keeps_text_from_numbers: bool,
+}
+
+impl Rewriter {
+    /// An expression with its types settled, ready for physical planning.
+    pub fn rewrite(&self, expression: Expr) -> Result<Expr> {
+        let simplifier = ExprSimplifier::new(self.context.clone());
+        let written = expression.transform_up(|node| self.written(node).map(Transformed::yes)).data()?;
+        let coerced = simplifier.coerce(written, &self.inputs)?;
+        let exact = coerced.transform_down(|node| self.coerced(node).map(Transformed::yes)).data()?;
+        exact.transform_up(|node| self.fold(node, &simplifier).map(Transformed::yes)).data()
+    }
+
+    /// Works out constants, and expands the functions that exist only as other expressions. The simplifier's
+    /// algebra is left out: it takes `a IN (1, 2) AND a NOT IN (1, NULL)` for `a = 2`.
+    fn fold(&self, node: Expr, simplifier: &ExprSimplifier) -> Result<Expr> {
+        let has_variables =
+            |node: &Expr| Ok(matches!(node, Expr::Column(_) | Expr::LambdaVariable(_) | Expr::Lambda(_)));
+        match node {
+            Expr::Literal(..) => Ok(node),
+            _ if !node.exists(has_variables)? && !node.is_volatile() => simplifier.simplify(node),
+            Expr::ScalarFunction(ScalarFunction { func, args }) => Ok(match func.simplify(args, &self.context)? {
+                ExprSimplifyResult::Simplified(other) => other,
+                ExprSimplifyResult::Original(args) => func.call(args),
+            }),
+            other => Ok(other),
+        }
+    }
+
+    /// `Null` for what has no type yet, which planning goes on to report.
+    fn type_of(&self, node: &Expr) -> DataType {
+        node.get_type(self.inputs.as_ref()).unwrap_or(DataType::Null)
+    }
+}

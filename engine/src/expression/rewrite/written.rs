@@ -1,0 +1,118 @@
+//! The expression as its author wrote it, before DataFusion adds casts of its own.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{ExprSchema, Result, ScalarValue, plan_err};
+use datafusion::functions::core::expr_fn::coalesce;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast, cast, lit};
+use rowpump_connector::schema;
+use rowpump_job::Type;
+
+use super::Rewriter;
+use crate::expression::exact_cast::{self, Loss};
+
+const MICROSECONDS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+
+impl Rewriter {
+    pub(super) fn written(&self, node: Expr) -> Result<Expr> {
+        let rewritten = match node {
+            // A column that has held no value has no type to clash with, so a day without rows is no error.
+            Expr::Column(column)
+                if self.inputs.field_from_column(&column).is_ok_and(|field| schema::is_empty(field)) =>
+            {
+                lit(ScalarValue::Null)
+            }
+            Expr::Cast(Cast { expr, field }) if let Some(kind) = self.exact_target(&expr, &field) => {
+                // Casting to a date is how SQL asks for the date of a moment.
+                exact_cast::cast(*expr, kind, if kind == Type::Date { Loss::Shorten } else { self.loss })?
+            }
+            Expr::TryCast(TryCast { expr, field }) if let Some(kind) = self.exact_target(&expr, &field) => {
+                exact_cast::cast(*expr, kind, Loss::Null)?
+            }
+            Expr::SimilarTo(_) => {
+                return plan_err!("SIMILAR TO is not supported; use LIKE, or `~` with a regular expression");
+            }
+            Expr::ScalarFunction(call) => self.call(call)?,
+            other => self.with_fitting_operands(other)?,
+        };
+        self.in_microseconds(rewritten)
+    }
+
+    /// The type to convert to by rowpump's own rules: from text, to text, and between numbers.
+    fn exact_target(&self, operand: &Expr, target: &arrow::datatypes::Field) -> Option<Type> {
+        let (from, kind) = (self.type_of(operand), exact_cast::named_type(target)?);
+        let is_exact = match kind {
+            Type::Binary => false,
+            Type::Text => from != DataType::Binary,
+            Type::Varchar(_) | Type::Json | Type::Uuid => true,
+            _ => from.is_string() || (from.is_numeric() && target.data_type().is_numeric()),
+        };
+        is_exact.then_some(kind)
+    }
+
+    fn call(&self, ScalarFunction { func, mut args }: ScalarFunction) -> Result<Expr> {
+        let first = args.first().map_or(DataType::Null, |first| self.type_of(first));
+        match func.name() {
+            // These two would take decimals and whole numbers by way of doubles.
+            "nvl" => return self.with_fitting_operands(coalesce(args)),
+            "floor" | "ceil" | "round" | "trunc" if first.is_integer() => {
+                args[0] = cast(args[0].clone(), DataType::Decimal128(Type::MOST_DIGITS, 0));
+                return Ok(cast(func.call(args), first));
+            }
+            _ => {}
+        }
+        self.with_fitting_operands(func.call(args))
+    }
+
+    /// Gives operands the type of one beside them, where DataFusion would choose a worse one or none.
+    fn with_fitting_operands(&self, node: Expr) -> Result<Expr> {
+        let (mut double, mut moment, mut uuid) = (false, None, false);
+        node.apply_children(|operand| {
+            match (self.type_of(operand), operand) {
+                (found, _) if found.is_floating() => double = true,
+                (found @ DataType::Timestamp(..), _) => moment = Some(found),
+                (DataType::FixedSizeBinary(16), _) => uuid = true,
+                (_, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _))
+                    if interval.nanoseconds != 0 =>
+                {
+                    moment.get_or_insert(MICROSECONDS);
+                }
+                _ => {}
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let fit = |operand: Expr| match (self.type_of(&operand), &operand) {
+            // The double would be rounded to 15 places, and `1e-20 > 0.0` be false.
+            (found, Expr::Literal(..)) if double && found.is_decimal() => {
+                exact_cast::cast(operand, Type::Double, Loss::Refuse)
+            }
+            (found, _) if double && found.is_decimal() => operand.cast_to(&DataType::Float64, self.inputs.as_ref()),
+            // A date would stay a date when hours are added, and go out of range beside a timestamp.
+            (DataType::Date32, _) if let Some(moment) = &moment => Ok(cast(operand, moment.clone())),
+            (DataType::Utf8, Expr::Literal(..)) if uuid => exact_cast::cast(operand, Type::Uuid, Loss::Refuse),
+            _ => Ok(operand),
+        };
+        node.map_children(|operand| fit(operand).map(Transformed::yes)).data()
+    }
+
+    /// Functions give seconds or nanoseconds, which Parquet's readers mistake or refuse. A unit that the
+    /// input has is left alone.
+    fn in_microseconds(&self, node: Expr) -> Result<Expr> {
+        let DataType::Timestamp(unit, zone) = self.type_of(&node) else { return Ok(node) };
+        let has_unit = |field: &arrow::datatypes::FieldRef| matches!(field.data_type(), DataType::Timestamp(found, _) if *found == unit);
+        let is_made = matches!(node, Expr::ScalarFunction(_) | Expr::Cast(_));
+        if unit == TimeUnit::Microsecond || !is_made || self.inputs.fields().iter().any(has_unit) {
+            return Ok(node);
+        }
+        match (node, zone.as_deref()) {
+            (Expr::Cast(Cast { expr, .. }), _) => Ok(cast(*expr, DataType::Timestamp(TimeUnit::Microsecond, zone))),
+            (node, None) => exact_cast::cast(node, Type::Timestamp, self.loss),
+            (node, Some("UTC" | "+00:00")) => exact_cast::cast(node, Type::TimestampTz, self.loss),
+            (node, Some(_)) if unit != TimeUnit::Nanosecond => {
+                Ok(cast(node, DataType::Timestamp(TimeUnit::Microsecond, zone)))
+            }
+            (node, Some(_)) => Ok(node),
+        }
+    }
+}
