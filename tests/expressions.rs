@@ -43,7 +43,6 @@ fn expressions_give_exact_results() {
         ("CAST(greatest(day, DATE '9999-12-31') AS timestamp)", "9999-12-31T00:00:00"),
         ("arrow_typeof(from_unixtime(small)) LIKE '%µs%'", "true"),
         ("CAST(repeat(code, 10) || 'ff' AS uuid) = '00900900-9009-0090-0900-9009009009ff'", "true"),
-        ("array_transform(make_array(1, 2), x -> x + small)", "[8,9]"),
         ("concat(word, '-', small) || concat_ws('/', code, word)", "Zoë-7009/Zoë"),
         ("power(small, 2) + log(10, 100)", "51.0"),
         ("coalesce(tiny, 0.5)", "1e-20"),

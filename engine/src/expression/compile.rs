@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::{DFSchema, DataFusionError, SchemaError};
+use datafusion::common::{DFSchema, DataFusionError};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, ExprSchemable};
@@ -99,7 +99,7 @@ impl<'a> Compiler<'a> {
     ) -> Result<Expression, Problem> {
         let mut parsed = parse(written, self.params, as_numbers)?;
         let names = schema::names(input);
-        let unknown = resolve_columns(&mut parsed.tree, &names, written);
+        resolve_columns(&mut parsed.tree, &names, written)?;
         let mut used = Vec::new();
         let build = || {
             let tree = ExprWithAlias { expr: parsed.tree, alias: None };
@@ -124,18 +124,9 @@ impl<'a> Compiler<'a> {
             })
         };
         let built: Result<Expression, DataFusionError> = build();
-        built.map_err(|error| match (error.find_root(), unknown.into_iter().next()) {
-            (DataFusionError::SchemaError(cause, _), Some(problem))
-                if matches!(**cause, SchemaError::FieldNotFound { .. }) =>
-            {
-                problem
-            }
-            (root, _) => written.at.problem(format!(
-                "`{}` cannot be worked out: {}{}",
-                written.sql,
-                plain_cause(root),
-                inferred_types(input, &used)
-            )),
+        built.map_err(|error| {
+            let (cause, types) = (plain_cause(error.find_root()), inferred_types(input, &used));
+            written.at.problem(format!("`{}` cannot be worked out: {cause}{types}", written.sql.trim()))
         })
     }
 

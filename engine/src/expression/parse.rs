@@ -117,11 +117,9 @@ pub fn text_hint(written: &job::Expression) -> String {
     }
 }
 
-/// Spells each column as the input does. Returns the names that are no column, which may yet be a
-/// lambda's arguments.
-pub fn resolve_columns(tree: &mut Expr, columns: &[&str], written: &job::Expression) -> Vec<Problem> {
-    let mut unknown = Vec::new();
-    let ControlFlow::<std::convert::Infallible>::Continue(()) = visit_expressions_mut(tree, |node| {
+/// Spells each column as the input does.
+pub fn resolve_columns(tree: &mut Expr, columns: &[&str], written: &job::Expression) -> Result<(), Problem> {
+    let outcome = visit_expressions_mut(tree, |node| {
         let name = match node {
             Expr::Identifier(name) => name,
             Expr::CompoundIdentifier(path) if !path.is_empty() => &mut path[0],
@@ -135,12 +133,12 @@ pub fn resolve_columns(tree: &mut Expr, columns: &[&str], written: &job::Express
                 } else {
                     text_hint(written)
                 };
-                unknown.push(place_of(name, written).problem(message + &hint));
+                return ControlFlow::Break(place_of(name, written).problem(message + &hint));
             }
         }
         ControlFlow::Continue(())
     });
-    unknown
+    outcome.break_value().map_or(Ok(()), Err)
 }
 
 /// Past the first line of a value, YAML's folding makes columns unknowable.

@@ -103,6 +103,9 @@ impl Integers {
             Some(true) => self.indices(usize::MAX),
             Some(false) => None,
         };
+        if self.uses_dictionary.is_none() && indices.is_none() {
+            self.dictionary = Dictionary::default();
+        }
         if !self.values.is_empty() {
             self.uses_dictionary = Some(indices.is_some());
         }

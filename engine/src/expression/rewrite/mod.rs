@@ -36,11 +36,9 @@ impl Rewriter {
     /// Works out constants, and expands the functions that exist only as other expressions. The simplifier's
     /// algebra is left out: it takes `a IN (1, 2) AND a NOT IN (1, NULL)` for `a = 2`.
     fn fold(&self, node: Expr, simplifier: &ExprSimplifier) -> Result<Expr> {
-        let has_variables =
-            |node: &Expr| Ok(matches!(node, Expr::Column(_) | Expr::LambdaVariable(_) | Expr::Lambda(_)));
         match node {
             Expr::Literal(..) => Ok(node),
-            _ if !node.exists(has_variables)? && !node.is_volatile() => simplifier.simplify(node),
+            _ if !node.any_column_refs() && !node.is_volatile() => simplifier.simplify(node),
             Expr::ScalarFunction(ScalarFunction { func, args }) => Ok(match func.simplify(args, &self.context)? {
                 ExprSimplifyResult::Simplified(other) => other,
                 ExprSimplifyResult::Original(args) => func.call(args),
