@@ -20,21 +20,30 @@ type Answer<T> = Result<Response<T>, Status>;
 
 impl Front {
     /// Answers as the leader, or asks it.
-    async fn answer<Q, T>(
+    async fn answer<Q: Clone, T>(
         &self,
         request: Request<Q>,
         lead: impl AsyncFnOnce(Handle, Q) -> Result<T>,
-        ask: impl AsyncFnOnce(&mut ControlClient<Link>, Q) -> Answer<T>,
+        ask: impl AsyncFnOnce(&mut ControlClient<Link>, Q) -> Answer<T> + Copy,
     ) -> Answer<T> {
-        let answer = match self.role().await.map_err(to_status)? {
-            Role::Leading(handle) => lead(handle, request.into_inner()).await,
-            Role::Following(leader) => {
-                let mut client = ControlClient::new(self.links.to(&leader).map_err(to_status)?)
-                    .max_decoding_message_size(MOST_MESSAGE_BYTES);
-                ask(&mut client, request.into_inner()).await.map(Response::into_inner).map_err(from_status)
+        let request = request.into_inner();
+        loop {
+            let leader = match self.role().await.map_err(to_status)? {
+                Role::Leading(handle) => return lead(handle, request).await.map(Response::new).map_err(to_status),
+                Role::Following(leader) => leader,
+            };
+            let mut client = ControlClient::new(self.links.to(&leader).map_err(to_status)?)
+                .max_decoding_message_size(MOST_MESSAGE_BYTES);
+            // A frozen leader never answers, and by the time that the link gives up there is a new one.
+            tokio::select! {
+            answer = ask(&mut client, request.clone()) => return answer.map(|answer| Response::new(answer.into_inner())).map_err(|status| to_status(from_status(status))),
+            () = self.stops_following(&leader) => {}
             }
-        };
-        answer.map(Response::new).map_err(to_status)
+        }
+    }
+
+    async fn stops_following(&self, leader: &str) {
+        self.role.clone().wait_for(|role| !matches!(role, Some(Role::Following(url)) if url == leader)).await.ok();
     }
 }
 
