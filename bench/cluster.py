@@ -34,11 +34,32 @@ class Cluster:
     def __init__(self, rowpump: str, folder: str) -> None:
         self.rowpump = rowpump
         etcd, peer, *coordinators = (free_url() for _ in range(4))
-        settings = {"TOKEN": os.urandom(16).hex(), "ETCD": etcd, "COORDINATOR": ",".join(coordinators), "DATA_DIR": f"{ROOT}/kept"}
+        settings = {
+            "TOKEN": os.urandom(16).hex(),
+            "ETCD": etcd,
+            "COORDINATOR": ",".join(coordinators),
+            "DATA_DIR": f"{ROOT}/kept",
+        }
         self.env = os.environ | {f"ROWPUMP_{name}": value for name, value in settings.items()}
         self.servers: dict[str, subprocess.Popen[bytes]] = {}
-        self.start("etcd", ["etcd", "--data-dir", folder, "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
-                            "--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", f"default={peer}"])
+        self.start(
+            "etcd",
+            [
+                "etcd",
+                "--data-dir",
+                folder,
+                "--listen-client-urls",
+                etcd,
+                "--advertise-client-urls",
+                etcd,
+                "--listen-peer-urls",
+                peer,
+                "--initial-advertise-peer-urls",
+                peer,
+                "--initial-cluster",
+                f"default={peer}",
+            ],
+        )
         for name, url in zip(("leader", "follower"), coordinators, strict=True):
             self.start(name, [rowpump, "coordinator", "--listen", url.removeprefix("http://")])
             time.sleep(2)

@@ -7,7 +7,7 @@ use crate::harness::{Ledger, Outcome, ROWPUMP, Sandbox, eventually, files_under}
 #[test]
 fn the_report_has_a_count_for_each_output() {
     let sandbox = Sandbox::new();
-    Ledger::create(&sandbox, 3000, "");
+    Ledger::create(&sandbox, 3000, "workers: {only: on-a-cluster}");
     let report = sandbox.rowpump("run ledger.yaml --json").ok().json();
     assert_eq!((&report["job"], &report["state"]), (&json!("ledger"), &json!("succeeded")));
     assert_eq!(

@@ -35,6 +35,7 @@ columns |= {
     'long_few': draw(lambda i: 'é' * 40 + str(i % 50), pa.large_string()),
     'unique': draw(lambda i: random.randbytes(random.randrange(40)).hex(), pa.string(), 0.1),
     'outgrows': draw(lambda i: f'{i if i > 10_000 else 0:070}', pa.string_view()),
+    'dense': draw(lambda i: random.randbytes(i % 9).hex(), pa.string()),
     'no_text': draw(lambda i: None, pa.string()),
     'nested': draw(lambda i: [{'a': i}] * (i % 3), pa.list_(pa.struct([('a', pa.int32())])), 0.1),
 }
@@ -72,7 +73,10 @@ fn pyarrow_and_duckdb_read_back_what_went_in_with_true_statistics() {
     let sandbox = Sandbox::new();
     sandbox.python(MAKE_TABLE);
     sandbox.run("source: {file: in.parquet}\ndestinations: [{file: one.parquet}, {file: old.parquet, parquet: {old_readers: true}}, {file: parts/}]").ok();
-    assert_eq!(sandbox.python(COMPARE), "DELTA_BINARY_PACKED PLAIN RLE RLE_DICTIONARY | PLAIN RLE RLE_DICTIONARY\n");
+    assert_eq!(
+        sandbox.python(COMPARE),
+        "DELTA_BINARY_PACKED DELTA_LENGTH_BYTE_ARRAY PLAIN RLE RLE_DICTIONARY | PLAIN RLE RLE_DICTIONARY\n"
+    );
 }
 
 #[test]

@@ -71,6 +71,9 @@ fn one_process_reads_and_writes_s3_and_survives_crashes() {
     assert_eq!(with_client(&sandbox, "print(pq.read_table('data/large.parquet', filesystem=s3).num_rows)"), "20000\n");
     sandbox.rowpump("copy s3://data/missing.csv out.csv").exits(1, &["no file matches"]);
 
+    let refused = sandbox.command("copy s3://data/l*.csv out.csv").env("AWS_SECRET_ACCESS_KEY", "wrong").output();
+    assert!(!Outcome::from(refused.unwrap()).exits(1, &["403"]).stderr.contains("gave up"));
+
     let run = "run ledger.yaml --param out=s3://data/out --split-size 20KB";
     let mut expected = Ledger::create(&sandbox, 1000, "");
     sandbox.rowpump(run).ok();

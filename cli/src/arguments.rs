@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand};
+use humantime::parse_duration;
 
 /// A data pump that never loses, repeats or alters a row.
 #[derive(Parser)]
@@ -150,7 +151,7 @@ pub struct DataDir {
 #[derive(Args)]
 pub struct Retention {
     /// How long ended jobs and their Flight outputs are kept
-    #[arg(long, env = "ROWPUMP_RETENTION", default_value = "7d", value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "ROWPUMP_RETENTION", default_value = "7d", value_name = "TIME", value_parser = parse_duration)]
     pub retention: Duration,
 }
 
@@ -260,7 +261,7 @@ pub struct Worker {
     #[arg(long, env = "ROWPUMP_OUTPUT_STORE", value_name = "PATH")]
     pub output_store: Option<PathBuf>,
     /// How long to go on handing work over after SIGTERM
-    #[arg(long, env = "ROWPUMP_GRACE", default_value = "25s", value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "ROWPUMP_GRACE", default_value = "25s", value_name = "TIME", value_parser = parse_duration)]
     pub grace: Duration,
     #[command(flatten)]
     pub resources: Resources,

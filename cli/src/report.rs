@@ -24,7 +24,8 @@ pub fn submitted(status: &JobStatus) -> String {
 }
 
 pub fn summary_json(status: &JobStatus) -> Value {
-    let mut summary = json!({"id": status.id, "job": status.name, "state": state_name(status), "submitted": submitted(status), "seconds": seconds(status)});
+    let mut summary = json!({"id": status.id, "job": status.name, "state": state_name(status),
+                             "submitted": submitted(status), "seconds": seconds(status)});
     if !status.waiting.is_empty() {
         summary["waiting"] = json!(status.waiting);
     }

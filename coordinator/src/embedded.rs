@@ -154,7 +154,8 @@ impl Embedded {
                 .await?;
                 if let Some(cause) = stuck {
                     return Err(Error::environment(format!(
-                        "{cause}. The job has decided to commit: put that right, and the next run will finish it. To give it up instead, remove {}",
+                        "{cause}. The job has decided to commit: put that right, and the next run will finish \
+                         it. To give it up instead, remove {}",
                         path.display()
                     )));
                 }

@@ -59,11 +59,14 @@ impl Engine {
 }
 
 fn reads_an_earlier_epoch(job: &Job, set: usize) -> bool {
-    let source = &job.sets[set].source.file.path;
+    let source = &job.sets[set].source.file.tidied;
     let searched =
         source.ancestors().find(|folder| !folder.to_string_lossy().contains(['*', '?', '['])).unwrap_or(source);
     let overlaps = |written: &Path| searched.starts_with(written) || written.starts_with(searched);
     let earlier = job.epochs.iter().take_while(|sets| !sets.contains(&set)).flatten();
     let mut written = earlier.flat_map(|&earlier| job.destinations_of(&job.sets[earlier]));
-    written.any(|destination| matches!(&job.destinations[destination].kind, DestinationKind::File { file, .. } if overlaps(&file.path)))
+    written.any(|destination| match &job.destinations[destination].kind {
+        DestinationKind::File { file, .. } => overlaps(&file.tidied),
+        _ => false,
+    })
 }

@@ -55,8 +55,8 @@ impl FileTarget {
     fn opened(&self, staging: &str, kind: ErrorKind) -> Result<PathBuf> {
         self.find(staging)?.ok_or_else(|| {
             let message = format!(
-                "this worker does not see the staging folder of {}. Either it was removed, or the workers do not share that \
-                 folder: then write to `s3://`, or choose one worker with `workers:`",
+                "this worker does not see the staging folder of {}. Either it was removed, or the workers do \
+                 not share that folder: then write to `s3://`, or choose one worker with `workers:`",
                 self.file.path.display()
             );
             Error::new(kind, message)
@@ -103,7 +103,9 @@ impl FileTarget {
             true => self.format.difference(&self.file, schema, &part)?,
             false => Some("it has another format".into()),
         };
-        difference.map_or(Ok(()), |difference| Err(Error::invalid(format!("cannot append to {}: {difference}; declare the types under the source's `columns`, or write another folder", self.folder().display()))))
+        let Some(difference) = difference else { return Ok(()) };
+        let advice = "declare the types under the source's `columns`, or write another folder";
+        Err(Error::invalid(format!("cannot append to {}: {difference}; {advice}", self.folder().display())))
     }
 
     fn prepare_file(&self, place: &Path, schema: &SchemaRef, pieces: &[Piece]) -> Result<Prepared> {

@@ -106,7 +106,8 @@ fn scalar(at: Place, text: &str, style: ScalarStyle, in_flow: bool) -> Result<Ya
     let plain = matches!(style, ScalarStyle::Plain { .. });
     if plain && in_flow && text.matches('(').count() > text.matches(')').count() {
         return Err(at.problem(format!(
-            "inside `{{…}}` or `[…]`, YAML cuts `{text}` at its comma; put the whole value in double quotes, or on a line of its own"
+            "inside `{{…}}` or `[…]`, YAML cuts `{text}` at its comma; put the whole value in double quotes, or \
+             on a line of its own"
         )));
     }
     let quoted = matches!(style, ScalarStyle::SingleQuoted { .. } | ScalarStyle::DoubleQuoted { .. });

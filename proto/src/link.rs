@@ -96,7 +96,8 @@ impl Links {
         let has_tls = self.tls.identity.is_some();
         if !has_tls && !self.insecure && !address.ip().is_loopback() {
             return Err(Error::invalid(format!(
-                "{address} can be reached from other machines, and without TLS the token and the rows would travel in the clear; give `--tls-cert` and `--tls-key`, or `--insecure`"
+                "{address} can be reached from other machines, and without TLS the token and the rows would \
+                 travel in the clear; give `--tls-cert` and `--tls-key`, or `--insecure`"
             )));
         }
         if advertise.is_none() && address.ip().is_unspecified() {

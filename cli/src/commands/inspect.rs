@@ -7,7 +7,7 @@ use rowpump_connector::{Reach, schema};
 use rowpump_coordinator::now_micros;
 use rowpump_engine::SetInspection;
 use rowpump_files::{Files, Kept};
-use rowpump_job::{Component, Disposition, Job, Result, Set, StepKind};
+use rowpump_job::{Component, Destination, Disposition, Job, Result, Set, StepKind};
 use rowpump_proto::JobSpec;
 use serde_json::{Value, json};
 
@@ -81,7 +81,7 @@ impl SetPlan<'_> {
         )
     }
 
-    fn destinations(&self, output: usize) -> impl Iterator<Item = &rowpump_job::Destination> {
+    fn destinations(&self, output: usize) -> impl Iterator<Item = &Destination> {
         self.set
             .writes()
             .filter(move |(step, _)| step.input == output)
@@ -91,9 +91,12 @@ impl SetPlan<'_> {
     fn json(&self) -> Value {
         let read_outputs = self.set.outputs.iter().enumerate().filter(|(_, output)| !output.readers.is_empty());
         let outputs = read_outputs.map(|(index, output)| {
-            let columns = self.columns(index).map(|columns| columns.iter().map(|(name, kind)| json!({"name": name, "type": kind})).collect::<Value>());
-            let destinations = self.destinations(index).map(|destination| json!({"name": destination.name, "place": destination.kind.to_string(), "workers": destination.workers}));
-            json!({"name": output.name, "columns": columns, "destinations": destinations.collect::<Value>()})
+            let column = |(name, kind): &(String, String)| json!({"name": name, "type": kind});
+            let columns = self.columns(index).map(|columns| columns.iter().map(column).collect::<Value>());
+            let destination =
+                |to: &Destination| json!({"name": to.name, "place": to.kind.to_string(), "workers": to.workers});
+            let destinations: Value = self.destinations(index).map(destination).collect();
+            json!({"name": output.name, "columns": columns, "destinations": destinations})
         });
         let splits = self.known.map(|known| {
             known
@@ -103,8 +106,9 @@ impl SetPlan<'_> {
                 .map(|split| json!({"label": split.label, "bytes": split.size}))
                 .collect::<Value>()
         });
+        let notes = self.known.map(|known| &known.description.notes);
         let errors = self.job.exception_file(self.set).map(|file| self.job.destinations[file].kind.to_string());
-        json!({"name": self.set.name, "epoch": self.epoch, "source": self.set.source.file.path, "notes": self.known.map(|known| &known.description.notes),
+        json!({"name": self.set.name, "epoch": self.epoch, "source": self.set.source.file.path, "notes": notes,
                "splits": splits, "outputs": outputs.collect::<Value>(), "errors": errors})
     }
 

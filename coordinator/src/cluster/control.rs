@@ -36,8 +36,8 @@ impl Front {
                 .max_decoding_message_size(MOST_MESSAGE_BYTES);
             // A frozen leader never answers, and by the time that the link gives up there is a new one.
             tokio::select! {
-            answer = ask(&mut client, request.clone()) => return answer.map(|answer| Response::new(answer.into_inner())).map_err(|status| to_status(from_status(status))),
-            () = self.stops_following(&leader) => {}
+                answer = ask(&mut client, request.clone()) => return passed_on(answer),
+                () = self.stops_following(&leader) => {}
             }
         }
     }
@@ -45,6 +45,11 @@ impl Front {
     async fn stops_following(&self, leader: &str) {
         self.role.clone().wait_for(|role| !matches!(role, Some(Role::Following(url)) if url == leader)).await.ok();
     }
+}
+
+/// A failure of the link to the leader becomes one of this coordinator's own, so the client knows it is here.
+fn passed_on<T>(answer: Answer<T>) -> Answer<T> {
+    answer.map(|answer| Response::new(answer.into_inner())).map_err(|status| to_status(from_status(status)))
 }
 
 #[tonic::async_trait]

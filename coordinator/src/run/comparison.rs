@@ -40,7 +40,8 @@ impl Run {
                 self.doubts.insert(set, Doubt::DisputedBy(worker.into()));
             }
             (Some(Doubt::DisputedBy(other)), true) if other != worker => {
-                self.fail(Error::environment(format!("{source} differs from one worker to another: `{worker}` and `{other}` do not see the same files")), None);
+                let cause = format!("`{worker}` and `{other}` do not see the same files");
+                self.fail(Error::environment(format!("{source} differs from one worker to another: {cause}")), None);
             }
             _ => drop(self.doubts.remove(&set)),
         }

@@ -107,7 +107,11 @@ impl Run {
         Some(run)
     }
 
-    fn of(job: Job, spec: &JobSpec, settings: Settings) -> Self {
+    fn of(mut job: Job, spec: &JobSpec, settings: Settings) -> Self {
+        // In one process there is one worker, and it writes everything.
+        if !settings.is_cluster {
+            job.destinations.iter_mut().for_each(|destination| destination.workers.clear());
+        }
         let sets = job.sets.iter().map(|_| None).collect();
         Self { spec: spec.clone(), queued: spec.submitted_micros, job, sets, settings, ..Self::default() }
     }

@@ -154,7 +154,8 @@ impl Run {
             }
             _ if lost >= MOST_WORKERS_LOST => {
                 let message = format!(
-                    "{label}: {lost} workers were lost while doing this, so it is not given to another (the last: {error})"
+                    "{label}: {lost} workers were lost while doing this, so it is not given to another (the \
+                     last: {error})"
                 );
                 self.fail(Error::environment(message), None);
             }

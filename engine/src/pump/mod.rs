@@ -5,6 +5,7 @@ pub mod rejects;
 mod writers;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
@@ -14,7 +15,6 @@ use rowpump_connector::values::texts;
 use rowpump_connector::{Chunk, Fault, Reader, arrow_failure, schema};
 use rowpump_job::{Component, Disposition, Error, Result, StepKind};
 use rowpump_proto::{Counts, Failure, Receipt};
-use std::sync::Arc;
 
 use self::rejects::{Exception, Rejects};
 use self::writers::{OpenStage, Writers};

@@ -155,7 +155,8 @@ fn find_delimiter(blocks: &mut Blocks, options: &job::CsvOptions, file: &str) ->
             char::from(*other)
         ))),
         ([], Some((delimiter, width))) => Err(Error::data(format!(
-            "the first line of {file} has one field, but the next have {width} separated by {:?}. If it is a title, set `skip_rows` under `csv`; if the file has one column, set `delimiter`",
+            "the first line of {file} has one field, but the next have {width} separated by {:?}. If it is a \
+             title, set `skip_rows` under `csv`; if the file has one column, set `delimiter`",
             char::from(delimiter)
         ))),
         _ => Ok(candidates.last().map_or(b',', |&(.., delimiter)| delimiter)),

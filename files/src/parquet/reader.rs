@@ -160,7 +160,8 @@ impl ParquetReader {
                 if self.layout.int96_as_micros {
                     let name = field.name();
                     return Err(Error::data(format!(
-                        "`{name}` has nanoseconds, but the source also has years outside 1677 to 2262, and no timestamp type holds both"
+                        "`{name}` has nanoseconds, but the source also has years outside 1677 to 2262, and no \
+                         timestamp type holds both"
                     )));
                 }
                 self.is_widened = true;

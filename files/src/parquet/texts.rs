@@ -1,4 +1,4 @@
-//! Text columns: a dictionary while values repeat, and plain pages once they do not.
+//! Text columns: a dictionary while values repeat, and the values themselves once they do not.
 
 use arrow::array::{Array, AsArray, StringArray};
 use arrow::datatypes::DataType;
@@ -25,9 +25,11 @@ pub struct Texts {
     dictionary: Dictionary,
     uses_dictionary: bool,
     interned: usize,
-    /// The open page, in one of these two.
+    uses_deltas: bool,
+    /// The open page: either indices, or values end to end with their lengths.
     indices: Vec<u32>,
-    plain: Vec<u8>,
+    bytes: Vec<u8>,
+    lengths: Vec<i64>,
     bounds: Bounds,
 }
 
@@ -36,14 +38,16 @@ impl Texts {
         data_type.is_string()
     }
 
-    pub fn new(column: ColumnDescPtr) -> Self {
+    pub fn new(column: ColumnDescPtr, uses_deltas: bool) -> Self {
         Self {
             pages: Pages::new(column),
             dictionary: Dictionary::default(),
             uses_dictionary: true,
             interned: 0,
             indices: Vec::new(),
-            plain: Vec::new(),
+            uses_deltas,
+            bytes: Vec::new(),
+            lengths: Vec::new(),
             bounds: Bounds::default(),
         }
     }
@@ -70,25 +74,45 @@ impl Texts {
     }
 
     fn append(&mut self, texts: &StringArray) {
-        let mut plain = std::mem::take(&mut self.plain);
+        let has_nulls = texts.null_count() > 0;
+        self.lengths.reserve(texts.len());
         for_each_value(texts, |from, length| {
-            plain.extend_from_slice(&(length as u32).to_le_bytes());
-            append(&mut plain, from, length);
+            self.lengths.push(length as i64);
             self.bounds.include(from, length);
+            // A NULL's slot can hold bytes too.
+            if has_nulls {
+                append(&mut self.bytes, from, length);
+            }
         });
-        self.plain = plain;
+        if let (false, [first, .., last]) = (has_nulls, texts.value_offsets()) {
+            self.bytes.extend_from_slice(&texts.value_data()[*first as usize..*last as usize]);
+        }
     }
 
     fn close_page(&mut self, scratch: &mut Scratch) -> Result<()> {
-        let Self { pages, indices, plain, dictionary, .. } = self;
-        if indices.is_empty() {
-            pages.close_page(Encoding::PLAIN, scratch, |page| page.append(plain))
-        } else {
-            let indices = indices.drain(..);
+        let Self { pages, indices, bytes, lengths, dictionary, .. } = self;
+        if !indices.is_empty() {
             pages.close_page(Encoding::RLE_DICTIONARY, scratch, |page| {
-                bits::dictionary_indices(indices.as_slice(), dictionary.len(), page)
-            })
+                bits::dictionary_indices(indices, dictionary.len(), page)
+            })?;
+        } else if self.uses_deltas {
+            pages.close_page(Encoding::DELTA_LENGTH_BYTE_ARRAY, scratch, |page| {
+                bits::deltas(lengths, false, page);
+                page.extend_from_slice(bytes);
+            })?;
+        } else {
+            pages.close_page(Encoding::PLAIN, scratch, |page| {
+                lengths.iter().fold(0, |start, &length| {
+                    page.extend_from_slice(&(length as u32).to_le_bytes());
+                    append(page, &bytes[start..], length as usize);
+                    start + length as usize
+                });
+            })?;
         }
+        indices.clear();
+        bytes.clear();
+        lengths.clear();
+        Ok(())
     }
 }
 
@@ -117,11 +141,15 @@ impl ColumnEncoder for Texts {
         } else {
             self.append(texts.as_string());
         }
-        if self.pages.is_page_full() || self.plain.len() >= PAGE_BYTES { self.close_page(scratch) } else { Ok(()) }
+        if self.pages.is_page_full() || self.bytes.len() >= PAGE_BYTES { self.close_page(scratch) } else { Ok(()) }
     }
 
     fn memory(&self) -> usize {
-        self.pages.bytes + self.dictionary.memory() + self.indices.capacity() * size_of::<u32>() + self.plain.capacity()
+        self.pages.bytes
+            + self.dictionary.memory()
+            + size_of_val(self.indices.as_slice())
+            + size_of_val(self.lengths.as_slice())
+            + self.bytes.capacity()
     }
 
     fn finish(mut self: Box<Self>, scratch: &mut Scratch) -> Result<(Bytes, ColumnCloseResult)> {

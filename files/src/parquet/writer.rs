@@ -128,7 +128,9 @@ impl ParquetEncoder {
                 [leaf] if Integers::takes(field.data_type()) => {
                     Column::Own(Box::new(Integers::new(leaves.column(leaf), self.uses_deltas)))
                 }
-                [leaf] if Texts::takes(field.data_type()) => Column::Own(Box::new(Texts::new(leaves.column(leaf)))),
+                [leaf] if Texts::takes(field.data_type()) => {
+                    Column::Own(Box::new(Texts::new(leaves.column(leaf), self.uses_deltas)))
+                }
                 _ => Column::Library(writers),
             });
         }

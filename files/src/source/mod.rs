@@ -169,10 +169,10 @@ impl FileSource {
     fn refuse_own_outputs(&self, files: &[Input]) -> Result<()> {
         let is_rewritten = |output: &&PathBuf| self.spec.file.tidied.starts_with(output);
         let outputs: Vec<&PathBuf> = self.spec.job_outputs.iter().filter(|output| !is_rewritten(output)).collect();
-        match files.iter().find(|file| outputs.iter().any(|output| job::tidy(&file.entry.path).starts_with(output))) {
-Some(file) => Err(self.spec.file.at.problem(format!("this also matches {}, which the job writes, so each run would repeat the rows of the last; write it elsewhere", file.name)).into()),
-None => Ok(()),
-}
+        let is_output = |file: &&Input| outputs.iter().any(|output| job::tidy(&file.entry.path).starts_with(output));
+        let Some(Input { name, .. }) = files.iter().find(is_output) else { return Ok(()) };
+        let harm = "so each run would repeat the rows of the last; write it elsewhere";
+        Err(self.spec.file.at.problem(format!("this also matches {name}, which the job writes, {harm}")).into())
     }
 }
 

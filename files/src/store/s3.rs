@@ -113,11 +113,14 @@ fn wait<T>(path: &Path, request: impl Future<Output = object_store::Result<T>>) 
         Ok(answer) => Ok(Some(answer)),
         Err(NotFound { .. }) => Ok(None),
         Err(Precondition { .. }) => Err(changed(path)),
-        // The library has no kind of its own for a refused listing.
-        Err(error @ Generic { .. }) if !error.to_string().contains("status code: 4") => {
-            Err(Error::passing(error).within(path.display()))
+        Err(error) => {
+            // After its message, a refusal can quote the signed request, with its key id and session token.
+            let text = error.to_string();
+            let cause = text.split("</Message>").next().unwrap_or_default();
+            // The library has no kind of its own for a refused listing.
+            let may_pass = matches!(error, Generic { .. }) && !cause.contains("status code: 4");
+            Err(if may_pass { Error::passing(cause) } else { Error::environment(cause) }.within(path.display()))
         }
-        Err(error) => Err(Error::environment(error).within(path.display())),
     }
 }
 

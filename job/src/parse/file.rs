@@ -37,7 +37,10 @@ impl Reader {
             (None, Direction::Write) => {
                 return self.refuse(
                     yaml.at,
-                    format!("the ending of `{written}` names no format; use `.csv` or `.parquet`, give `format`, or end a folder with `/`"),
+                    format!(
+                        "the ending of `{written}` names no format; use `.csv` or `.parquet`, give \
+                         `format`, or end a folder with `/`"
+                    ),
                 );
             }
             (format, _) => format,

@@ -97,7 +97,8 @@ impl Reader {
                 }
                 None if *group != 0 && !is_last => {
                     format!(
-                        "`{name}` has no `when`, so it takes all remaining rows and must be the last output of group {group}"
+                        "`{name}` has no `when`, so it takes all remaining rows and must be the last output of \
+                         group {group}"
                     )
                 }
                 _ => continue,

@@ -105,7 +105,10 @@ impl Reader {
                 let name = &output.name;
                 self.note(
                     component.at,
-                    format!("nothing reads `{name}`, so its rows would vanish; give it a destination, or `{{from: {name}, discard: true}}`"),
+                    format!(
+                        "nothing reads `{name}`, so its rows would vanish; give it a destination, or \
+                         `{{from: {name}, discard: true}}`"
+                    ),
                 );
             }
             let is_read = !outputs[component.error_output].readers.is_empty();

@@ -1,6 +1,6 @@
 //! The expression as its author wrote it, before DataFusion adds casts of its own.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{ExprSchema, Result, ScalarValue, plan_err};
 use datafusion::functions::core::expr_fn::coalesce;
@@ -40,7 +40,7 @@ impl Rewriter {
     }
 
     /// The type to convert to by rowpump's own rules: from text, to text, and between numbers.
-    fn exact_target(&self, operand: &Expr, target: &arrow::datatypes::Field) -> Option<Type> {
+    fn exact_target(&self, operand: &Expr, target: &Field) -> Option<Type> {
         let (from, kind) = (self.type_of(operand), exact_cast::named_type(target)?);
         let is_exact = match kind {
             Type::Binary => false,
@@ -100,7 +100,7 @@ impl Rewriter {
     /// input has is left alone.
     fn in_microseconds(&self, node: Expr) -> Result<Expr> {
         let DataType::Timestamp(unit, zone) = self.type_of(&node) else { return Ok(node) };
-        let has_unit = |field: &arrow::datatypes::FieldRef| matches!(field.data_type(), DataType::Timestamp(found, _) if *found == unit);
+        let has_unit = |field: &FieldRef| matches!(field.data_type(), DataType::Timestamp(found, _) if *found == unit);
         let is_made = matches!(node, Expr::ScalarFunction(_) | Expr::Cast(_));
         if unit == TimeUnit::Microsecond || !is_made || self.inputs.fields().iter().any(has_unit) {
             return Ok(node);
