@@ -109,3 +109,15 @@ fn rows_outside_the_window_are_not_looked_at() {
         assert_eq!(sandbox.read("out.txt"), "n,s\n2,x\n4,y\n6,z\n");
     }
 }
+
+#[test]
+fn only_the_numbers_1_to_5_are_operations() {
+    let destinations =
+        ["insert", "update", "delete"].map(|output| format!("{{from: cdc_split.{output}, discard: true}}")).join(", ");
+    for operation in ["true", "1.5", "delete"] {
+        let sandbox = Sandbox::with(&[("in.csv", &format!("__$operation,id\n{operation},1\n"))]);
+        sandbox
+            .run(&format!("source: {{file: in.csv}}\nsteps: [cdc_split: {{}}]\ndestinations: [{destinations}]"))
+            .exits(1, &["is not an operation"]);
+    }
+}

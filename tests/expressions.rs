@@ -9,7 +9,7 @@ const ROW: &str = "Big,small,zero,price,ratio,tiny,code,word,day,Unit Price\n922
 fn evaluate(sql: &str) -> String {
     let sandbox = Sandbox::with(&[("in.csv", ROW)]);
     let job = format!(
-        "params: {{rate: 1.5, edge: 10.555, id: 9, sly: \"x' OR '1'='1\", day: 2027-01-02}}
+        "params: {{rate: 1.5, edge: 10.555, id: 9, flag: true, sly: \"x' OR '1'='1\", day: 2027-01-02}}
 source: {{file: in.csv}}
 steps:
   - derive:
@@ -34,7 +34,15 @@ fn expressions_give_exact_results() {
         ("ratio * 1.5", "0.375"),
         ("tiny > 0.0", "true"),
         ("tiny * price > 0", "true"),
-        ("code < 10", "true"),
+        ("code < 10 AND code > 8.95 AND code IN (7, 9)", "true"),
+        ("to_date(20270100 + small, '%Y%m%d')", "2027-01-07"),
+        ("concat_ws('|', price * 10, tiny, day)", "105.60|1e-20|2027-01-02"),
+        ("CAST(0.1 AS real) * zero + CAST(0.1 AS real) = 0.1", "true"),
+        ("coalesce(nullif(day, day), '1900-01-01')", "1900-01-01"),
+        ("CAST(day AS timestamp) BETWEEN '2020-01-01' AND '9999-12-31' AND now() < '9999-12-31'", "true"),
+        ("CASE small WHEN 7 THEN day ELSE '1900-01-01' END", "2027-01-02"),
+        ("day + small", "2027-01-09"),
+        ("day - DATE '2027-01-01'", "1"),
         ("ifnull(big, 0) - nvl(price, 0)", "9223372036854775796.44"),
         ("floor(big) - ceil(big - 1) + trunc(big - 2) - round(big - 3)", "2"),
         ("small IN (1, 7) AND small NOT IN (1, NULL)", ""),
@@ -83,6 +91,9 @@ fn what_would_wrap_round_or_be_cut_is_an_error() {
         ("day = '2027-01-02 10:00:00'", "would be cut short"),
         ("coalesce(code, 0)", "mixes text with a number"),
         ("word SIMILAR TO 'Z%'", "not supported"),
+        ("day > 20250101", "mixes a date with a number"),
+        ("CAST(20270100 + small AS date)", "not a valid date"),
+        ("greatest(arrow_cast(code, 'Dictionary(Int32, Utf8)'), 0)", "mixes text with a number"),
         ("sum(small)", "one row at a time"),
     ] {
         let result = evaluate(sql);
@@ -96,6 +107,8 @@ fn a_parameter_is_a_value_and_never_sql() {
         ("word = ${sly}", "false"),
         ("'<${sly}>'", "<x' OR '1'='1>"),
         ("day = ${day}", "true"),
+        ("${day} + INTERVAL '1 day'", "2027-01-03"),
+        ("small > 1 AND ${flag}", "true"),
         ("small * ${rate}", "10.5"),
         ("price > ${edge}", "true"),
         ("code = ${id}", "false"),

@@ -204,3 +204,9 @@ fn a_drain_that_could_not_hand_over_says_so() {
         ledger.assert_kept(&cluster, "ledger");
     }
 }
+
+#[test]
+fn a_worker_that_is_registered_but_cut_off_is_worked_around() {
+    let cut_off = format!("w1 --advertise http://127.0.0.1:{}", crate::harness::free_port());
+    survives(Cluster::start(&[&cut_off, W2]), "", |_, _| ());
+}

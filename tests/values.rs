@@ -172,7 +172,7 @@ fn from_text_to_text_untouched_columns_keep_their_spelling() {
 #[test]
 fn a_day_without_rows_still_runs() {
     let sandbox = Sandbox::with(&[("in.csv", "qty,price,day\n")]);
-    let steps = "steps: [{derive: {total: qty * price}}, {filter: \"total > 5 AND day >= DATE '2027-01-01'\"}]\ndestination: {file: out.csv}";
+    let steps = "steps: [{derive: {total: -qty * price, day: day + INTERVAL '1 day'}}, {filter: \"total > 5 AND day >= DATE '2027-01-01'\"}]\ndestination: {file: out.csv}";
     sandbox.run(&format!("source: {{file: in.csv}}\n{steps}")).ok();
     assert_eq!(sandbox.read("out.csv"), "qty,price,day,total\n");
     sandbox.run(&format!("source: {{file: none-*.csv}}\n{steps}")).exits(1, &["no file matches", "allow_empty"]);

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::{DFSchema, DataFusionError};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -102,7 +102,8 @@ impl<'a> Compiler<'a> {
         let mut used = Vec::new();
         let build = || {
             let tree = ExprWithAlias { expr: parsed.tree, alias: None };
-            let logical = SESSION.create_logical_expr_from_sql_expr(tree, &DFSchema::try_from(input.clone())?)?;
+            let logical =
+                SESSION.create_logical_expr_from_sql_expr(tree, &DFSchema::try_from(untyped_where_empty(input))?)?;
             let referred = logical.column_refs();
             used = (0..names.len())
                 .filter(|&position| referred.iter().any(|column| column.name == names[position]))
@@ -146,6 +147,15 @@ impl<'a> Compiler<'a> {
         let physical = SESSION.create_physical_expr(exact, inputs)?;
         Ok((physical, Field::clone(&field).with_nullable(true)))
     }
+}
+
+/// A column that has held no value is text only for want of a type, and `-quantity` must still plan.
+fn untyped_where_empty(input: &Schema) -> Schema {
+    let untyped = |field: &FieldRef| match schema::is_empty(field) {
+        true => Field::clone(field).with_data_type(DataType::Null).into(),
+        false => field.clone(),
+    };
+    Schema::new(input.fields().iter().map(untyped).collect::<Vec<FieldRef>>())
 }
 
 fn plain_cause(error: &DataFusionError) -> String {

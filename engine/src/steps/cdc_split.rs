@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{Int64Type, SchemaRef};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use rowpump_connector::values::{Reading, Renderer, convert};
 use rowpump_connector::{Fault, FaultCode, schema};
 use rowpump_job::{Component, OPERATION_COLUMN, Result, Type, find_column};
@@ -42,6 +42,10 @@ impl RowStep for CdcSplit {
         let mut operations: Vec<i64> =
             numbers.as_primitive::<Int64Type>().iter().map(Option::unwrap_or_default).collect();
         misfits.iter().for_each(|misfit| operations[misfit.row] = 0);
+        // `true` converts to 1, but it is no delete.
+        if *field.data_type() == DataType::Boolean {
+            operations.fill(0);
+        }
         let taken =
             OUTPUTS.map(|range| BooleanBuffer::collect_bool(written.len(), |row| range.contains(&operations[row])));
         let unknown = !&(&(&taken[0] | &taken[1]) | &taken[2]);

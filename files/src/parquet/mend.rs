@@ -67,7 +67,10 @@ impl Walk<'_> {
             3 => self.at += 1,
             4..=6 => drop(self.varint()?),
             7 => self.at += 8,
-            8 => self.at = (self.varint()? as u32 as usize) + self.at,
+            8 => {
+                let length = self.varint()? as u32;
+                self.at += length as usize;
+            }
             LIST => {
                 let header = self.byte().filter(|header| header & 15 > 2 && header & 15 != LIST)?;
                 let count = if header >> 4 == 15 { self.varint()? } else { (header >> 4).into() };

@@ -1,6 +1,7 @@
 //! Replaces the parts of an expression in which DataFusion would change a value without a word.
 
 mod coerced;
+mod operands;
 mod written;
 
 use std::sync::Arc;
@@ -47,8 +48,11 @@ impl Rewriter {
         }
     }
 
-    /// `Null` for what has no type yet, which planning goes on to report.
+    /// `Null` for what has no type yet, which planning goes on to report. A dictionary has its values' type.
     fn type_of(&self, node: &Expr) -> DataType {
-        node.get_type(self.inputs.as_ref()).unwrap_or(DataType::Null)
+        match node.get_type(self.inputs.as_ref()).unwrap_or(DataType::Null) {
+            DataType::Dictionary(_, values) => *values,
+            plain => plain,
+        }
     }
 }

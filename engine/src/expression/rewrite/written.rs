@@ -1,18 +1,15 @@
 //! The expression as its author wrote it, before DataFusion adds casts of its own.
 
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{ExprSchema, Result, ScalarValue, plan_err};
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast, cast, lit};
+use datafusion::logical_expr::{Cast, Expr, TryCast, cast, lit};
 use rowpump_connector::schema;
 use rowpump_job::Type;
 
 use super::Rewriter;
 use crate::expression::exact_cast::{self, Loss};
-
-const MICROSECONDS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 impl Rewriter {
     pub(super) fn written(&self, node: Expr) -> Result<Expr> {
@@ -39,14 +36,18 @@ impl Rewriter {
         self.in_microseconds(rewritten)
     }
 
-    /// The type to convert to by rowpump's own rules: from text, to text, and between numbers.
+    /// The type to convert to by rowpump's own rules, unless the cast asks for something that only SQL has.
     fn exact_target(&self, operand: &Expr, target: &Field) -> Option<Type> {
         let (from, kind) = (self.type_of(operand), exact_cast::named_type(target)?);
         let is_exact = match kind {
             Type::Binary => false,
             Type::Text => from != DataType::Binary,
             Type::Varchar(_) | Type::Json | Type::Uuid => true,
-            _ => from.is_string() || (from.is_numeric() && target.data_type().is_numeric()),
+            Type::Timestamp | Type::TimestampTz if let DataType::Timestamp(_, zone) = &from => {
+                zone.is_some() == (kind == Type::TimestampTz)
+            }
+            // Arrow would take 20270102 for a count of days.
+            _ => from.is_string() || (from.is_numeric() && (target.data_type().is_numeric() || kind.is_temporal())),
         };
         is_exact.then_some(kind)
     }
@@ -60,40 +61,13 @@ impl Rewriter {
                 args[0] = cast(args[0].clone(), DataType::Decimal128(Type::MOST_DIGITS, 0));
                 return Ok(cast(func.call(args), first));
             }
+            // With a format, a number is its digits and not a count since 1970.
+            name if first.is_integer() && args.len() > 1 && (name == "to_date" || name.starts_with("to_timestamp")) => {
+                args[0] = exact_cast::cast(args[0].clone(), Type::Text, self.loss)?;
+            }
             _ => {}
         }
         self.with_fitting_operands(func.call(args))
-    }
-
-    /// Gives operands the type of one beside them, where DataFusion would choose a worse one or none.
-    fn with_fitting_operands(&self, node: Expr) -> Result<Expr> {
-        let (mut double, mut moment, mut uuid) = (false, None, false);
-        node.apply_children(|operand| {
-            match (self.type_of(operand), operand) {
-                (found, _) if found.is_floating() => double = true,
-                (found @ DataType::Timestamp(..), _) => moment = Some(found),
-                (DataType::FixedSizeBinary(16), _) => uuid = true,
-                (_, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _))
-                    if interval.nanoseconds != 0 =>
-                {
-                    moment.get_or_insert(MICROSECONDS);
-                }
-                _ => {}
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        let fit = |operand: Expr| match (self.type_of(&operand), &operand) {
-            // The double would be rounded to 15 places, and `1e-20 > 0.0` be false.
-            (found, Expr::Literal(..)) if double && found.is_decimal() => {
-                exact_cast::cast(operand, Type::Double, Loss::Refuse)
-            }
-            (found, _) if double && found.is_decimal() => operand.cast_to(&DataType::Float64, self.inputs.as_ref()),
-            // A date would stay a date when hours are added, and go out of range beside a timestamp.
-            (DataType::Date32, _) if let Some(moment) = &moment => Ok(cast(operand, moment.clone())),
-            (DataType::Utf8, Expr::Literal(..)) if uuid => exact_cast::cast(operand, Type::Uuid, Loss::Refuse),
-            _ => Ok(operand),
-        };
-        node.map_children(|operand| fit(operand).map(Transformed::yes)).data()
     }
 
     /// Functions give seconds or nanoseconds, which Parquet's readers mistake or refuse. A unit that the
