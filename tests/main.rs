@@ -3,6 +3,7 @@
 //! `scripts/test` installs the programs that these start.
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
+mod arrow_ipc;
 mod bad_rows;
 mod cluster;
 mod commands;
@@ -11,12 +12,17 @@ mod crashes;
 mod csv;
 mod examples;
 mod expressions;
+mod file_per_row;
+mod functions;
 mod harness;
 mod job_files;
+mod json;
 mod model;
 mod parquet;
 mod recovery;
 mod s3;
+mod script;
 mod security;
 mod soak;
+mod sql;
 mod values;

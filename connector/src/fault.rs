@@ -16,13 +16,19 @@ pub enum FaultCode {
     Expression = 8,
     NullCondition = 9,
     Refused = 10,
+    /// A script failed on the row, or returned `EXCEPTION_ROW`.
+    Script = 11,
+    NoMatch = 12,
+    Orphan = 13,
+    /// The row is not well-formed in its file's format.
+    Syntax = 14,
 }
 
 impl FaultCode {
     /// Whether the row can go on, with NULL or a shortened value in place of the bad one. A misplaced
     /// quote may have swallowed whole rows.
     pub fn can_be_ignored(self) -> bool {
-        !matches!(self, Self::Null | Self::Quoting | Self::Refused)
+        !matches!(self, Self::Null | Self::Quoting | Self::Refused | Self::Orphan | Self::Syntax)
     }
 }
 

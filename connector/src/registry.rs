@@ -1,6 +1,7 @@
 //! The connectors that a worker has.
 
 use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
 use rowpump_job::{self as job, Error, Result};
@@ -14,6 +15,11 @@ pub trait Connector: Send + Sync {
     }
 
     fn destination(&self, destination: &job::DestinationKind) -> Option<Box<dyn Destination>>;
+
+    /// All of a file, or `Ok(None)` if there is no such file. Fails if it has more than `most` bytes.
+    fn content(&self, _path: &Path, _most: u64) -> Option<Result<Option<Vec<u8>>>> {
+        None
+    }
 }
 
 /// The connector that keeps `flight:` outputs, and can hand their parts back.
@@ -41,6 +47,11 @@ impl Registry {
     pub fn source(&self, source: &job::Source) -> Result<Box<dyn Source>> {
         let found = self.connectors.iter().find_map(|connector| connector.source(source));
         found.ok_or_else(|| Error::internal("no connector reads this source"))
+    }
+
+    pub fn content(&self, path: &Path, most: u64) -> Result<Option<Vec<u8>>> {
+        let found = self.connectors.iter().find_map(|connector| connector.content(path, most));
+        found.ok_or_else(|| Error::internal("no connector reads files"))?
     }
 
     pub fn destination(&self, destination: &job::DestinationKind) -> Result<Box<dyn Destination>> {

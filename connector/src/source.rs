@@ -84,7 +84,7 @@ pub trait Reader {
     fn next(&mut self) -> Result<Option<Chunk>>;
 
     /// Where a row of the latest chunk is.
-    fn origin(&self, row: usize) -> Origin;
+    fn origin(&self, row: usize) -> Origin<'_>;
 
     /// A row of the latest chunk, as the source has it.
     fn raw(&self, row: usize) -> Result<String>;
@@ -106,14 +106,15 @@ pub struct Chunk {
     pub dropped: u64,
 }
 
-pub struct Origin {
-    pub file: String,
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    pub file: &'a str,
     /// Counted from 1. A file without lines gives the row's number.
     pub line: u64,
     pub is_row_number: bool,
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for Origin<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}, {} {}", self.file, if self.is_row_number { "row" } else { "line" }, self.line)
     }

@@ -25,7 +25,7 @@ pub struct SetInspection {
 impl Engine {
     /// Opens the sources of the sets that `opens` chooses, except for those that the job has yet to write.
     pub fn inspect(&self, job: &Job, now: i64, threads: usize, opens: impl Fn(usize) -> bool) -> Inspection {
-        let compiler = Compiler::new(&job.params, now);
+        let compiler = Compiler::new(job, &self.registry, now);
         let mut problems = Vec::new();
         let sets = job.sets.iter().enumerate().map(|(index, set)| {
             let expressions = set.steps.iter().flat_map(|step| step.kind.expressions());

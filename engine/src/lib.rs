@@ -6,6 +6,7 @@ mod expression;
 mod inspect;
 mod plan;
 mod pump;
+mod query;
 mod steps;
 mod unit;
 mod unit_exec;

@@ -85,7 +85,7 @@ impl<'a> Plan<'a> {
     }
 
     fn compile(engine: &Engine, job: &'a Job, set: &'a Set, now: i64, source: SchemaRef) -> Result<Self> {
-        let compiler = Compiler::new(&job.params, now);
+        let compiler = Compiler::new(job, &engine.registry, now);
         let mut problems = Vec::new();
         // What follows a step that does not compile has no schema, and is passed over.
         let mut schemas = vec![None; set.outputs.len()];

@@ -1,22 +1,26 @@
-//! Files as sources and destinations: CSV and Parquet, on a disk or in S3, and the kept `flight:` outputs.
+//! Files as sources and destinations: CSV, JSON, Parquet and Arrow, on a disk or in S3, and the kept `flight:` outputs.
 
+mod arrow_ipc;
 mod csv;
 mod destination;
 mod format;
+mod json;
 mod kept;
 mod parquet;
+mod per_row;
 mod source;
 mod store;
 mod target;
 
-use std::path::PathBuf;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use rowpump_connector::{Connector, Destination, Source};
-use rowpump_job::{self as job, DestinationKind, Result};
+use rowpump_job::{self as job, DestinationKind, Error, Result};
 
 pub use crate::csv::stream_encoder as csv_encoder;
 pub use crate::kept::Kept;
-use crate::store::Stores;
+use crate::store::{BlobReader, Stores};
 
 /// The connector for `file:`.
 #[derive(Clone, Default)]
@@ -43,8 +47,28 @@ impl Connector for Files {
     }
 
     fn destination(&self, destination: &DestinationKind) -> Option<Box<dyn Destination>> {
-        let DestinationKind::File { file, append } = destination else { return None };
+        let DestinationKind::File { file, append, per_row } = destination else { return None };
         let store = self.stores.of(&file.path);
-        Some(Box::new(destination::FileDestination { file: file.clone(), append: *append, store }))
+        Some(match per_row {
+            Some(columns) => per_row::destination(file, columns, store),
+            None => Box::new(destination::FileDestination { file: file.clone(), append: *append, store }),
+        })
+    }
+
+    fn content(&self, path: &Path, most: u64) -> Option<Result<Option<Vec<u8>>>> {
+        let store = self.stores.of(path);
+        let read = |entry: store::Entry| {
+            if entry.size > most {
+                return Err(Error::data(format!(
+                    "{} has {} bytes, and {most} are allowed",
+                    path.display(),
+                    entry.size
+                )));
+            }
+            let (blob, mut bytes) = (store.open(&entry)?, vec![0; entry.size as usize]);
+            BlobReader { blob: blob.clone(), offset: 0 }.read_exact(&mut bytes)?;
+            blob.verify().map(|()| bytes)
+        };
+        Some(store.entry(path).and_then(|entry| entry.map(read).transpose()))
     }
 }

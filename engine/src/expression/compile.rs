@@ -10,8 +10,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::ExprWithAlias;
-use rowpump_connector::schema;
-use rowpump_job::{self as job, Component, Disposition, Params, Problem};
+use rowpump_connector::{Registry, schema};
+use rowpump_job::{self as job, Component, Disposition, Job, Problem};
 
 use super::exact_cast::{CastFault, JobTypes, Loss};
 use super::parse::{parse, resolve_columns};
@@ -33,18 +33,19 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
 });
 
 pub struct Compiler<'a> {
-    params: &'a Params,
+    pub job: &'a Job,
+    pub registry: &'a Registry,
     now_micros: i64,
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(params: &'a Params, now_micros: i64) -> Self {
-        Self { params, now_micros }
+    pub fn new(job: &'a Job, registry: &'a Registry, now_micros: i64) -> Self {
+        Self { job, registry, now_micros }
     }
 
     /// All that can be checked without knowing the columns.
     pub fn check_syntax(&self, written: &job::Expression) -> Result<(), Problem> {
-        parse(written, self.params, 0).map(drop)
+        parse(written, &self.job.params, 0).map(drop)
     }
 
     pub fn condition(
@@ -82,7 +83,7 @@ impl<'a> Compiler<'a> {
 
     /// A parameter that reads as a number is one, except where only text fits, as beside `=` and a text column.
     fn compile(&self, written: &job::Expression, input: &Schema, component: &Component) -> Result<Expression, Problem> {
-        let count = parse(written, self.params, 0)?.numeric_params;
+        let count = parse(written, &self.job.params, 0)?.numeric_params;
         let mut mixes: Vec<u32> = if count <= MOST_PARAMS_MIXED { (1..1 << count).collect() } else { vec![u32::MAX] };
         mixes.sort_by_key(|mix| mix.count_zeros());
         let with_numbers = mixes.into_iter().find_map(|mix| self.compile_mix(written, mix, input, component).ok());
@@ -96,7 +97,7 @@ impl<'a> Compiler<'a> {
         input: &Schema,
         component: &Component,
     ) -> Result<Expression, Problem> {
-        let mut parsed = parse(written, self.params, as_numbers)?;
+        let mut parsed = parse(written, &self.job.params, as_numbers)?;
         let names = schema::names(input);
         resolve_columns(&mut parsed.tree, &names, written)?;
         let mut used = Vec::new();

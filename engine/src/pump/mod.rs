@@ -19,7 +19,7 @@ use rowpump_proto::{Counts, Failure, Receipt};
 use self::rejects::{Exception, Rejects};
 use self::writers::{OpenStage, Writers};
 use crate::plan::Plan;
-use crate::steps::{Route, Verdict, disposition};
+use crate::steps::{Reshaping, Route, Verdict, disposition};
 
 /// Why the pump goes no further.
 pub enum Stop {
@@ -134,6 +134,9 @@ impl<'a> Pump<'a> {
         reader: &dyn Reader,
     ) -> Result<Option<BooleanBuffer>, Stop> {
         let good = self.screen(component, flow, verdict.faults, reader)?;
+        if let Some(reshaping) = verdict.reshaping {
+            return self.reshape(component, flow, &verdict.columns, reshaping, good, reader).map(|()| None);
+        }
         let among_good = |rows: Option<BooleanBuffer>| match (rows, &good) {
             (Some(rows), Some(good)) => Some(&rows & good),
             (rows, good) => rows.or_else(|| good.clone()),
@@ -152,6 +155,33 @@ impl<'a> Pump<'a> {
             return Err(Error::internal(format!("the rows of `{}` do not balance", component.name)).into());
         }
         Ok(good)
+    }
+
+    fn reshape(
+        &mut self,
+        component: &Component,
+        flow: &Flow,
+        columns: &[ArrayRef],
+        Reshaping { made_from, unlogged, noted, abort }: Reshaping,
+        good: Option<BooleanBuffer>,
+        reader: &dyn Reader,
+    ) -> Result<(), Stop> {
+        if self.is_guessing && (abort.is_some() || !unlogged.is_empty() || !noted.is_empty()) {
+            return Err(Stop::NeedsStart);
+        }
+        let rejects = Rejects { component, is_source: false, flow, faults: &[], reader };
+        if let Some(fault) = abort {
+            return Err(Stop::BadRows(Error::data(rejects.describe(&fault))));
+        }
+        let is_good = |row: usize| good.as_ref().is_none_or(|good| good.value(row));
+        let kept = BooleanBuffer::collect_bool(made_from.len(), |made| is_good(made_from[made] as usize));
+        let fruitful = made_from.chunk_by(u32::eq).filter(|made| is_good(made[0] as usize)).count();
+        let passed = good.as_ref().map_or(flow.rows.num_rows(), BooleanBuffer::count_set_bits);
+        self.counts.errors += unlogged.len() as u64;
+        self.counts.dropped += (passed - fruitful - unlogged.len()) as u64;
+        let made = Flow { rows: flow.rows.clone(), origins: flow.take(&[], made_from)?.1 };
+        let output = component.outputs.start;
+        self.send(output, made.choose(columns, &self.plan.schemas[output], Some(&kept))?, reader)
     }
 
     /// Deals with bad rows by their first fault that is not ignored. Returns the others, unless that is all.

@@ -88,7 +88,7 @@ pub(super) struct Rejects<'a> {
 }
 
 impl Rejects<'_> {
-    fn origin(&self, fault: &Fault) -> Origin {
+    fn origin(&self, fault: &Fault) -> Origin<'_> {
         self.reader.origin(self.flow.origins.value(fault.row) as usize)
     }
 
@@ -107,7 +107,7 @@ impl Rejects<'_> {
             let places: Vec<Origin> = self.faults.iter().map(|fault| self.origin(fault)).collect();
             let raws = self.faults.iter().map(|fault| self.reader.raw(fault.row)).collect::<Result<Vec<_>>>()?;
             let lines = Int64Array::from_iter_values(places.iter().map(|place| place.line as i64));
-            columns = vec![texts(places.iter().map(|place| &place.file)), Arc::new(lines), texts(raws.iter())];
+            columns = vec![texts(places.iter().map(|place| place.file)), Arc::new(lines), texts(raws.iter())];
         }
         columns.extend(fault_columns(self.faults.iter().copied()));
         Ok(Flow { rows: schema::batch(schema, columns, origins.len())?, origins })

@@ -5,6 +5,7 @@ mod columns;
 mod convert;
 mod derive;
 mod filter;
+mod script;
 mod split;
 
 use arrow::array::RecordBatch;
@@ -25,13 +26,29 @@ pub trait RowStep {
     fn apply(&self, rows: &RecordBatch) -> Result<Verdict>;
 }
 
+#[derive(Default)]
 pub struct Verdict {
-    /// One value for each incoming row, bad rows included.
+    /// One value for each incoming row, bad rows included, unless there is a `reshaping`.
     pub columns: Vec<arrow::array::ArrayRef>,
     pub faults: Vec<Fault>,
     /// One for each output.
     pub routes: Vec<Route>,
     pub dropped: Option<BooleanBuffer>,
+    pub reshaping: Option<Reshaping>,
+}
+
+/// What a step with one output says when it makes any number of rows from one. Rows are numbered as they
+/// came in, here and in the verdict's faults. One that made nothing and is no error counts as dropped.
+#[derive(Default)]
+pub struct Reshaping {
+    /// For each row of the verdict's columns, the row that it was made from. These never fall.
+    pub made_from: Vec<u32>,
+    /// Rows that count as errors, but go to no error output.
+    pub unlogged: Vec<usize>,
+    /// Rows to mention in the log.
+    pub noted: Vec<usize>,
+    /// A row that fails the job, whatever the dispositions say.
+    pub abort: Option<Fault>,
 }
 
 pub struct Route {
@@ -44,7 +61,7 @@ pub struct Route {
 impl Verdict {
     /// Every row to the one output.
     pub fn all(columns: Vec<arrow::array::ArrayRef>, faults: Vec<Fault>) -> Self {
-        Self { columns, faults, routes: vec![Route { rows: None, group: 0 }], dropped: None }
+        Self { columns, faults, routes: vec![Route { rows: None, group: 0 }], ..Self::default() }
     }
 }
 
@@ -62,6 +79,7 @@ pub fn compile(step: &Step, input: &SchemaRef, compiler: &Compiler) -> Compiled<
         StepKind::Filter(condition) => Box::new(filter::Filter::new(condition, input, compiler, component)?),
         StepKind::Split(split) => Box::new(split::Split::new(split, input, compiler, component)?),
         StepKind::CdcSplit => Box::new(cdc_split::CdcSplit::new(input, component)?),
+        StepKind::Script(script) => Box::new(script::Script::new(script, input, compiler.job, component)?),
         StepKind::Write(_) => return Ok(None),
     }))
 }

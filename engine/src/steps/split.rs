@@ -53,6 +53,6 @@ impl RowStep for Split {
             };
             routes.push(Route { rows: Some(taken), group });
         }
-        Ok(Verdict { columns: rows.columns().to_vec(), faults, routes, dropped: None })
+        Ok(Verdict { columns: rows.columns().to_vec(), faults, routes, ..Verdict::default() })
     }
 }

@@ -216,8 +216,8 @@ impl Reader for CsvReader {
         Ok(Some(Chunk { rows: self.decode(&mut faults)?, faults, dropped }))
     }
 
-    fn origin(&self, row: usize) -> Origin {
-        Origin { file: self.name.clone(), line: self.blocks.line_of(&self.rows[row]), is_row_number: false }
+    fn origin(&self, row: usize) -> Origin<'_> {
+        Origin { file: &self.name, line: self.blocks.line_of(&self.rows[row]), is_row_number: false }
     }
 
     fn raw(&self, row: usize) -> Result<String> {

@@ -220,12 +220,8 @@ impl Reader for ParquetReader {
         Ok(Some(Chunk { rows, faults, dropped: 0 }))
     }
 
-    fn origin(&self, row: usize) -> Origin {
-        Origin {
-            file: self.name.clone(),
-            line: self.rows_before + self.latest_start + row as u64 + 1,
-            is_row_number: true,
-        }
+    fn origin(&self, row: usize) -> Origin<'_> {
+        Origin { file: &self.name, line: self.rows_before + self.latest_start + row as u64 + 1, is_row_number: true }
     }
 
     fn raw(&self, row: usize) -> Result<String> {

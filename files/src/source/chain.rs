@@ -109,7 +109,7 @@ impl Reader for Chain {
         }
     }
 
-    fn origin(&self, row: usize) -> Origin {
+    fn origin(&self, row: usize) -> Origin<'_> {
         self.current.reader.origin(row)
     }
 

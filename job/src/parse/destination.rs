@@ -7,7 +7,7 @@ use super::fields::{Fields, Reader};
 use super::file::Direction;
 use super::wiring::Draft;
 use crate::yaml::Yaml;
-use crate::{Destination, DestinationKind, Job, StepKind};
+use crate::{Destination, DestinationKind, FilePerRow, Job, StepKind};
 
 impl Reader {
     pub fn write_step(&mut self, yaml: &Yaml) -> Option<(Draft, StepKind)> {
@@ -54,12 +54,24 @@ impl Reader {
                 if append && !file.is_folder {
                     self.note(file.at, "only a folder takes `write: append`; end its path with `/`");
                 }
+                let per_row = self.optional(fields, "file_per_row", Self::file_per_row);
+                if per_row.is_some() && (!file.is_folder || write.is_some()) {
+                    self.note(file.at, "`file_per_row` needs a folder, whose path ends with `/`, and takes no `write`");
+                }
                 let stem = file.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-                (stem, DestinationKind::File { file, append })
+                (stem, DestinationKind::File { file, append, per_row })
             }
         };
         self.destinations.push(Destination { name, at: fields.at, kind, workers });
         Some(self.destinations.len() - 1)
+    }
+
+    fn file_per_row(&mut self, yaml: &Yaml) -> Option<FilePerRow> {
+        let mut fields = self.fields(yaml, "`file_per_row`")?;
+        let name = self.required(&mut fields, "name", Self::name);
+        let content = self.required(&mut fields, "content", Self::name);
+        self.finish(fields);
+        Some(FilePerRow { name: name?, content: content? })
     }
 
     fn labels(&mut self, yaml: &Yaml) -> Option<BTreeMap<String, String>> {
@@ -103,8 +115,8 @@ impl Reader {
             let clashes = |(other, earlier): &(usize, &Destination)| match (&earlier.kind, &destination.kind) {
                 (DestinationKind::Flight(first), DestinationKind::Flight(second)) => first == second,
                 (
-                    DestinationKind::File { file: first, append: adds },
-                    DestinationKind::File { file: second, append },
+                    DestinationKind::File { file: first, append: adds, .. },
+                    DestinationKind::File { file: second, append, .. },
                 ) => {
                     let one_follows = epochs[index].zip(epochs[*other]).is_some_and(|(this, that)| this != that);
                     let nested = |outer: &crate::File, inner: &crate::File| {

@@ -5,6 +5,7 @@ mod epochs;
 mod fields;
 mod file;
 mod passwords;
+mod script;
 mod set;
 mod source;
 mod step;
@@ -78,7 +79,16 @@ impl Reader {
         self.finish(fields);
         let (sets, epochs) = sets?;
         let destinations = std::mem::take(&mut self.destinations);
-        let mut job = Job { name, params: self.params.clone(), sets, epochs, destinations, errors, max_errors };
+        let mut job = Job {
+            name,
+            folder: self.folder.clone(),
+            params: self.params.clone(),
+            sets,
+            epochs,
+            destinations,
+            errors,
+            max_errors,
+        };
         self.check_clashes(&job);
         self.relate_sources_and_outputs(&mut job);
         Some(job)

@@ -10,7 +10,7 @@ use crate::{Case, Name, Split, StepKind};
 
 type ReadKind = fn(&mut Reader, &Yaml, &mut Fields) -> Option<StepKind>;
 
-const KINDS: [(&str, ReadKind); 8] = [
+const KINDS: [(&str, ReadKind); 9] = [
     ("derive", |reader, yaml, _| reader.pairs(yaml, "`derive`", Reader::expression).map(StepKind::Derive)),
     ("convert", |reader, yaml, _| reader.columns(yaml).map(StepKind::Convert)),
     ("select", |reader, yaml, _| reader.column_names(yaml).map(StepKind::Select)),
@@ -18,6 +18,7 @@ const KINDS: [(&str, ReadKind); 8] = [
     ("rename", |reader, yaml, _| reader.pairs(yaml, "`rename`", Reader::name).map(StepKind::Rename)),
     ("filter", |reader, yaml, _| reader.expression(yaml).map(StepKind::Filter)),
     ("split", |reader, yaml, step| reader.split(yaml, step).map(StepKind::Split)),
+    ("script", |reader, yaml, _| reader.script(yaml).map(StepKind::Script)),
     ("cdc_split", |reader, yaml, _| {
         let settings = reader.fields(yaml, "`cdc_split`, which has no settings")?;
         reader.finish(settings);

@@ -1,0 +1,1 @@
+//! The functions that stand for DTS's transformations.
