@@ -136,3 +136,18 @@ fn now_is_one_moment_for_the_whole_job() {
     sandbox.rowpump("run job.yaml --split-size 10").ok();
     assert_eq!(sandbox.read("out.csv").lines().skip(1).collect::<std::collections::HashSet<_>>().len(), 1);
 }
+
+#[test]
+fn parent_columns_are_read_by_their_path() {
+    let run = |header: &str, sql: &str| {
+        let sandbox = Sandbox::with(&[("in.csv", &format!("{header}\n1,20,300\n"))]);
+        let steps = format!("[{{derive: {{sum: {sql}}}}}, {{select: [sum]}}]");
+        (sandbox.run(&format!("source: {{file: in.csv}}\nsteps: {steps}\ndestination: {{file: out.csv}}")), sandbox)
+    };
+    let family = "total,parent.total,parent.parent.Total";
+    let (outcome, sandbox) = run(family, "total + Parent.total + parent.parent.total");
+    outcome.ok();
+    assert_eq!(sandbox.read("out.csv"), "sum\n321\n");
+    run(family, "parent.totla").0.exits(2, &["did you mean `parent.total`?"]);
+    run("a,b,c", "parent.a").0.exits(2, &["only in the set of a child rowset in `hierarchical` mode"]);
+}

@@ -120,6 +120,13 @@ pub fn text_hint(written: &job::Expression) -> String {
 /// Spells each column as the input does.
 pub fn resolve_columns(tree: &mut Expr, columns: &[&str], written: &job::Expression) -> Result<(), Problem> {
     let outcome = visit_expressions_mut(tree, |node| {
+        if let Expr::CompoundIdentifier(path) = node {
+            match with_parent_column(path, columns) {
+                Ok(Some(resolved)) => *node = resolved,
+                Ok(None) => {}
+                Err(message) => return ControlFlow::Break(place_of(&path[0], written).problem(message)),
+            }
+        }
         let name = match node {
             Expr::Identifier(name) => name,
             Expr::CompoundIdentifier(path) if !path.is_empty() => &mut path[0],
@@ -139,6 +146,27 @@ pub fn resolve_columns(tree: &mut Expr, columns: &[&str], written: &job::Express
         ControlFlow::Continue(())
     });
     outcome.break_value().map_or(Ok(()), Err)
+}
+
+/// `parent.x` and `parent.parent.x` are the names of columns. `None` for a path that means something else.
+fn with_parent_column(path: &[Ident], columns: &[&str]) -> Result<Option<Expr>, String> {
+    let is_parent = |name: &str| name.trim().eq_ignore_ascii_case("parent");
+    let levels = path.iter().take(path.len().saturating_sub(1)).take_while(|part| is_parent(&part.value)).count();
+    let find = |level: usize| find_column(&("parent.".repeat(level) + &path[level].value), columns);
+    if let Some((level, position)) = (1..=levels).rev().find_map(|level| Some((level, find(level).ok()?))) {
+        let name = Ident::with_quote_and_span('"', path[0].span, columns[position]);
+        return Ok(Some(match &path[level + 1..] {
+            [] => Expr::Identifier(name),
+            fields => Expr::CompoundIdentifier([&[name], fields].concat()),
+        }));
+    }
+    if levels == 0 || columns.iter().any(|column| is_parent(column)) {
+        return Ok(None);
+    }
+    match columns.iter().filter_map(|column| column.split_once('.')).any(|(start, _)| is_parent(start)) {
+        true => find(levels).map(|_| None),
+        false => Err("`parent.column` can be read only in the set of a child rowset in `hierarchical` mode".into()),
+    }
 }
 
 /// Past the first line of a value, YAML's folding makes columns unknowable.
