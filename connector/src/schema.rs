@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::array::{ArrayData, ArrayRef, RecordBatch, RecordBatchOptions, make_array};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteOptions, write_message};
 use rowpump_job::{Result, Type};
 
@@ -101,14 +101,46 @@ pub fn is_empty(field: &Field) -> bool {
     field.metadata().contains_key(EMPTY)
 }
 
-/// The schema without the notes that only a running job needs.
+/// The schema without the notes that only a running job needs, at any depth. [`batch`] fits arrays to it.
 pub fn for_writing(schema: &Schema) -> SchemaRef {
-    let fields = schema.fields().iter().map(|field| {
-        let mut field = Field::clone(field);
-        field.metadata_mut().retain(|key, _| key != INFERRED && key != EMPTY);
-        field
-    });
-    Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), schema.metadata().clone()))
+    let fields: Fields = schema.fields().iter().map(|field| map_fields(field, &without_notes)).collect();
+    Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
+}
+
+fn without_notes(mut field: Field) -> Field {
+    field.metadata_mut().retain(|key, _| key != INFERRED && key != EMPTY);
+    field
+}
+
+/// The field with a change made to each field inside it, and then to itself.
+pub fn map_fields(field: &Field, change: &impl Fn(Field) -> Field) -> Field {
+    let inner = |field: &FieldRef| Arc::new(map_fields(field, change));
+    let data_type = match field.data_type() {
+        DataType::List(item) => DataType::List(inner(item)),
+        DataType::LargeList(item) => DataType::LargeList(inner(item)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(inner(item), *size),
+        DataType::Map(entry, is_sorted) => DataType::Map(inner(entry), *is_sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
+        other => other.clone(),
+    };
+    change(field.clone().with_data_type(data_type))
+}
+
+/// The same values under a type that differs only in its notes.
+fn with_notes_of(data_type: &DataType, data: ArrayData) -> Result<ArrayData> {
+    let fields: &[FieldRef] = match data_type {
+        _ if data.data_type() == data_type => return Ok(data),
+        DataType::Struct(fields) => fields,
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::Map(item, _) => std::slice::from_ref(item),
+        _ => &[],
+    };
+    let children = fields.iter().zip(data.child_data());
+    let children =
+        children.map(|(field, child)| with_notes_of(field.data_type(), child.clone())).collect::<Result<_>>()?;
+    data.into_builder().data_type(data_type.clone()).child_data(children).build().map_err(arrow_failure)
 }
 
 /// The schema with room for NULL everywhere, as a batch needs while it still holds its bad rows.
@@ -117,8 +149,14 @@ pub fn nullable(schema: &Schema) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
-/// A batch that knows its length even when it has no columns.
-pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+/// A batch that knows its length even when it has no columns. Nested columns take on the schema's notes.
+pub fn batch(schema: &SchemaRef, mut columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let bare = |data_type: &DataType| map_fields(&Field::new("", data_type.clone(), true), &without_notes);
+    for (field, column) in schema.fields().iter().zip(&mut columns) {
+        if field.data_type() != column.data_type() && bare(field.data_type()) == bare(column.data_type()) {
+            *column = make_array(with_notes_of(field.data_type(), column.to_data())?);
+        }
+    }
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(schema.clone(), columns, &options).map_err(arrow_failure)
 }

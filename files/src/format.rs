@@ -1,5 +1,7 @@
 //! What a file format must do. The rest (finding files, packing splits, committing) is the same for all.
 
+pub mod text;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,6 +17,8 @@ use crate::store::{Assembly, Blob, Entry, Store};
 pub fn of(format: job::Format) -> &'static dyn Format {
     match format {
         job::Format::Csv => &crate::csv::Csv,
+        job::Format::JsonLines => &crate::json::Json::Lines,
+        job::Format::Json => &crate::json::Json::Array,
         job::Format::Parquet => &crate::parquet::Parquet,
     }
 }
@@ -29,6 +33,11 @@ pub trait Format: Sync {
 
     /// The least layout above both. A widening is itself a layout.
     fn widen(&self, layout: &[u8], widening: &[u8]) -> Result<Vec<u8>>;
+
+    /// Whether the first rows left so much open that reading on a little is likely to spare the job a restart.
+    fn wants_longer_sample(&self, _layout: &[u8]) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Cuts a file into about `pieces` stretches that can be read apart.
     fn cut(&self, source: &job::Source, file: &Input, pieces: u64) -> Result<Vec<Stretch>>;
@@ -79,6 +88,8 @@ pub struct Input {
     pub entry: Entry,
     /// As messages show it.
     pub name: String,
+    /// Its place among the files that are read together.
+    pub number: usize,
 }
 
 impl Input {

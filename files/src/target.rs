@@ -16,7 +16,7 @@ use crate::store::{DRAFT_ENDING, Entry, STAGING_START, Store};
 
 /// A part's name says that rowpump wrote it, so no other file is ever taken for an old part.
 const PART_START: &str = "part-";
-const PART_ENDINGS: [&str; 2] = [".rowpump.csv", ".rowpump.parquet"];
+const PART_MARK: &str = ".rowpump.";
 const EMPTY_PART_MEMORY: usize = 1 << 20;
 
 pub struct FileTarget {
@@ -64,14 +64,16 @@ impl FileTarget {
     }
 
     fn part_path(&self, staging: &str, piece: &str) -> PathBuf {
-        self.folder().join(format!("{PART_START}{staging}-{piece}.rowpump.{}", self.format.ending()))
+        self.folder().join(format!("{PART_START}{staging}-{piece}{PART_MARK}{}", self.format.ending()))
     }
 
     /// The folder's parts, other than these pieces.
     fn other_parts(&self, staging: &str, pieces: &[String]) -> Result<Vec<Entry>> {
         let own: HashSet<PathBuf> = pieces.iter().map(|piece| self.part_path(staging, piece)).collect();
-        let is_part =
-            |name: &str| name.starts_with(PART_START) && PART_ENDINGS.iter().any(|ending| name.ends_with(ending));
+        let is_ending = |ending: &str| job::Format::NAMES.iter().any(|(name, _)| *name == ending);
+        let is_part = |name: &str| {
+            name.starts_with(PART_START) && name.rsplit_once(PART_MARK).is_some_and(|(_, ending)| is_ending(ending))
+        };
         let mut files = self.store.list(self.folder(), 0, false)?;
         files.retain(|file| {
             !own.contains(&file.path) && file.path.file_name().is_some_and(|name| is_part(&name.to_string_lossy()))
@@ -98,7 +100,7 @@ impl FileTarget {
         else {
             return Ok(());
         };
-        let part = Input { store: self.store.clone(), name: entry.path.display().to_string(), entry };
+        let part = Input { store: self.store.clone(), name: entry.path.display().to_string(), entry, number: 0 };
         let difference = match part.name.ends_with(self.format.ending()) {
             true => self.format.difference(&self.file, schema, &part)?,
             false => Some("it has another format".into()),
@@ -109,11 +111,11 @@ impl FileTarget {
     }
 
     fn prepare_file(&self, place: &Path, schema: &SchemaRef, pieces: &[Piece]) -> Result<Prepared> {
-        let input = |piece: &Piece| {
+        let input = |(number, piece): (usize, &Piece)| {
             let entry = whole_piece(self.store.as_ref(), &place.join(&piece.name), piece)?;
-            Ok(Input { store: self.store.clone(), entry, name: piece.name.clone() })
+            Ok(Input { store: self.store.clone(), entry, name: piece.name.clone(), number })
         };
-        let pieces = pieces.iter().map(input).collect::<Result<Vec<_>>>()?;
+        let pieces = pieces.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
         let draft = format!("{}.{DRAFT_ENDING}", Uuid::new_v4());
         let mut whole = self.store.assemble(&place.join(&draft), &self.file.path)?;
         self.format.assemble(&self.file, schema, &pieces, whole.as_mut())?;

@@ -5,6 +5,7 @@ use rowpump_job::{Error, Result};
 
 const ZEROS: u64 = u64::from_le_bytes(*b"00000000");
 const EIGHT_DIGITS: u64 = 100_000_000;
+const YEARS_1_TO_9999: std::ops::RangeInclusive<i32> = -719_162..=2_932_896;
 
 /// Eight bytes of 0 to 9, the most significant in the lowest bits.
 #[inline(always)]
@@ -57,7 +58,6 @@ fn write_long(magnitude: u128, scale: usize, out: &mut Vec<u8>) {
 
 #[inline(always)]
 pub fn write_date(days: i32, out: &mut Vec<u8>) -> Result<()> {
-    const YEARS_1_TO_9999: std::ops::RangeInclusive<i32> = -719_162..=2_932_896;
     if !YEARS_1_TO_9999.contains(&days) {
         let date = NaiveDate::from_epoch_days(days)
             .ok_or_else(|| Error::data(format!("the date {days} days from 1970 has no spelling")))?;
@@ -76,6 +76,25 @@ pub fn write_date(days: i32, out: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
+/// With no, three or six digits after the second. `false`, with nothing written, outside the years 1 to 9999.
+#[inline(always)]
+pub fn write_timestamp(micros: i64, is_utc: bool, out: &mut Vec<u8>) -> bool {
+    let (days, of_day) = (micros.div_euclid(86_400_000_000) as i32, micros.rem_euclid(86_400_000_000) as u64);
+    if !YEARS_1_TO_9999.contains(&days) || write_date(days, out).is_err() {
+        return false;
+    }
+    let (seconds, fraction) = (of_day / 1_000_000, of_day % 1_000_000);
+    let [_, _, h1, h2, m1, m2, s1, s2] =
+        (spread(seconds / 3600 * 10_000 + seconds / 60 % 60 * 100 + seconds % 60) | ZEROS).to_le_bytes();
+    out.extend_from_slice(&[b'T', h1, h2, b':', m1, m2, b':', s1, s2]);
+    if fraction > 0 {
+        let digits = (spread(fraction) | ZEROS) >> 16 << 8 | u64::from(b'.');
+        push_first(digits, if fraction.is_multiple_of(1000) { 4 } else { 7 }, out);
+    }
+    out.extend(is_utc.then_some(b'Z'));
+    true
+}
+
 #[cfg(test)]
 mod tests {
     use rand::prelude::*;
@@ -92,6 +111,19 @@ mod tests {
             write_decimal(value, scale, &mut quick);
             write_long(value as u128, scale, &mut plain);
             assert_eq!(quick, plain, "{value} at scale {scale}");
+        }
+    }
+
+    #[test]
+    fn timestamps_are_written_as_chrono_writes_them() {
+        let mut random = StdRng::seed_from_u64(6);
+        for _ in 0..20_000 {
+            let unit = *[1, 1000, 1_000_000].choose(&mut random).unwrap();
+            let micros = random.random_range(-62_000_000_000_000_000..253_000_000_000_000_000) / unit * unit;
+            let mut quick = Vec::new();
+            assert!(write_timestamp(micros, true, &mut quick));
+            let plain = chrono::DateTime::from_timestamp_micros(micros).unwrap();
+            assert_eq!(String::from_utf8(quick).unwrap(), plain.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true));
         }
     }
 

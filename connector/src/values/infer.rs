@@ -36,11 +36,32 @@ impl Inferred {
     }
 
     pub fn widened(self, text: &str, mark: u8) -> Self {
+        self.widened_as(
+            text,
+            mark,
+            |numeral| if looks_like_a_code(numeral) { Type::Text } else { number_type(numeral) },
+        )
+    }
+
+    /// For a value that its file says is a number, however it is spelled. Text means that no type holds them all.
+    pub fn widened_by_number(self, text: &str) -> Self {
+        self.widened_as(text, b'.', number_type)
+    }
+
+    /// For a value that its file says is text. Such files have no other way to give a date or a time.
+    pub fn widened_by_string(self, text: &str) -> Self {
+        if self == Self::Known(Type::Text) {
+            return self;
+        }
+        self.join(Self::Known(Some(word_type(text)).filter(|kind| kind.is_temporal()).unwrap_or(Type::Text)))
+    }
+
+    fn widened_as(self, text: &str, mark: u8, numeral_type: fn(&Numeral) -> Type) -> Self {
         if self == Self::Known(Type::Text) {
             return self;
         }
         let numeral = Numeral::read(text, mark);
-        let own = numeral.as_ref().map_or_else(|| word_type(text), number_type);
+        let own = numeral.as_ref().map_or_else(|| word_type(text), numeral_type);
         let joined = match (self.join(Self::Known(own)), &numeral) {
             (Self::Known(Type::Decimal { precision, scale }), Some(numeral)) => {
                 let digits = whole_digits(numeral) + usize::from(scale);
@@ -80,20 +101,19 @@ fn decimal(digits: usize, scale: usize) -> Type {
     precision.map_or(Type::Double, |precision| Type::Decimal { precision, scale: scale as u8 })
 }
 
-/// Only numbers as programs print them: `007`, `+44` and `1E5` are codes more often than amounts.
-fn number_type(numeral: &Numeral) -> Type {
+/// Numbers that programs do not print so: `007`, `+44` and `1E5` are codes more often than amounts.
+fn looks_like_a_code(numeral: &Numeral) -> bool {
     let has_leading_zero = matches!(numeral.whole, [] | [b'0', _, ..]);
     let is_minus_zero = numeral.sign.is_some() && numeral.whole == b"0" && numeral.fraction.is_none();
-    if has_leading_zero || is_minus_zero || numeral.sign == Some(b'+') || numeral.fraction == Some(&[]) {
-        return Type::Text;
-    }
+    let has_odd_exponent = numeral.exponent.is_some_and(|exponent| {
+        numeral.whole.len() != 1 || (numeral.fraction.is_none() && !exponent.starts_with(['+', '-']))
+    });
+    has_leading_zero || is_minus_zero || has_odd_exponent || numeral.sign == Some(b'+') || numeral.fraction == Some(&[])
+}
+
+fn number_type(numeral: &Numeral) -> Type {
     match (numeral.exponent, numeral.fraction) {
-        (Some(exponent), fraction)
-            if numeral.whole.len() == 1 && (fraction.is_some() || exponent.starts_with(['+', '-'])) =>
-        {
-            Type::Double
-        }
-        (Some(_), _) => Type::Text,
+        (Some(_), _) => Type::Double,
         (None, None) if numeral.scaled(0).is_ok_and(|value| i64::try_from(value).is_ok()) => Type::BigInt,
         (None, fraction) => {
             let scale = fraction.unwrap_or_default().len();

@@ -4,6 +4,7 @@ mod column;
 mod convert;
 mod digits;
 mod infer;
+mod json;
 mod number;
 mod quick;
 mod render;
@@ -13,8 +14,9 @@ mod time;
 pub use column::{Cells, Reading, parse_column};
 pub use convert::convert;
 pub use infer::Inferred;
+pub use json::RowRenderer;
 pub use quick::Raw;
-pub use render::{Renderer, RowRenderer};
+pub use render::Renderer;
 
 /// Why a text is not a value of some type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

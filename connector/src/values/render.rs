@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, GenericStringArray, OffsetSizeTrait, RecordBatch};
+use arrow::array::{Array, ArrowPrimitiveType, AsArray, GenericStringArray, OffsetSizeTrait};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Field, Fields, Float32Type, Float64Type, Int32Type, Int64Type,
+    DataType, Date32Type, Decimal128Type, Field, Float32Type, Float64Type, Int32Type, Int64Type, TimeUnit,
+    TimestampMicrosecondType,
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use rowpump_job::{Error, Result, Type};
 
-use super::digits::{write_date, write_decimal};
+use super::digits::{write_date, write_decimal, write_timestamp};
+use super::json::{JsonRenderer, RowRenderer};
 use super::texts::{self, Texts};
 use crate::schema;
 
@@ -18,8 +20,6 @@ use crate::schema;
 pub struct Renderer<'a> {
     nulls: Option<NullBuffer>,
     form: Box<dyn Form + 'a>,
-    /// Whether JSON takes its text without quotes.
-    is_bare: bool,
 }
 
 /// Any function that appends a row's value. Through this, a loop over rows is compiled for each of them.
@@ -94,12 +94,16 @@ fn list<'a>(
     items: &'a dyn Array,
     range: impl Fn(usize) -> Range<usize> + 'a,
 ) -> Result<Box<dyn Form + 'a>> {
-    let items = Renderer::new(item, items)?;
-    Ok(fallible(move |row, out| write_joined(b"[]", range(row), out, |item, out| items.write_json(item, out))))
+    let items = JsonRenderer::new(item, items)?;
+    Ok(fallible(move |row, out| items.write_array(range(row), out)))
 }
 
 fn form_of<'a>(field: &Field, array: &'a dyn Array) -> Result<Box<dyn Form + 'a>> {
     Ok(match array.data_type() {
+        DataType::Boolean => {
+            let values = array.as_boolean();
+            form(|row, out| out.extend_from_slice(if values.value(row) { b"true" } else { b"false" }))
+        }
         DataType::Int32 => decimals::<Int32Type>(array, 0),
         DataType::Int64 => decimals::<Int64Type>(array, 0),
         &DataType::Decimal128(_, scale @ 0..) => decimals::<Decimal128Type>(array, scale as usize),
@@ -111,6 +115,13 @@ fn form_of<'a>(field: &Field, array: &'a dyn Array) -> Result<Box<dyn Form + 'a>
                 #[inline(always)]
                 |row, out| write_date(days[row], out),
             )
+        }
+        DataType::Timestamp(TimeUnit::Microsecond, zone) if zone.as_deref().is_none_or(|zone| zone == "UTC") => {
+            let (micros, general) = (array.as_primitive::<TimestampMicrosecondType>().values(), formatted(array)?);
+            fallible(move |row, out| match write_timestamp(micros[row], zone.is_some(), out) {
+                true => Ok(()),
+                false => general.write(row, out),
+            })
         }
         DataType::Utf8 => strings(array.as_string::<i32>()),
         DataType::LargeUtf8 => strings(array.as_string::<i64>()),
@@ -139,12 +150,19 @@ fn form_of<'a>(field: &Field, array: &'a dyn Array) -> Result<Box<dyn Form + 'a>
             let fields = RowRenderer::of(fields, array.as_struct().columns())?;
             fallible(move |row, out| fields.write(row, out))
         }
-        _ => {
-            let formatter =
-                ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false)).map_err(Error::data)?;
-            fallible(move |row, out| formatter.value(row).write(&mut Appender(out)).map_err(Error::data))
+        DataType::Dictionary(..) if !array.as_any_dictionary().values().is_empty() => {
+            let dictionary = array.as_any_dictionary();
+            let (keys, values) = (dictionary.normalized_keys(), form_of(field, dictionary.values())?);
+            fallible(move |row, out| values.write(keys[row], out))
         }
+        _ => formatted(array)?,
     })
+}
+
+fn formatted(array: &dyn Array) -> Result<Box<dyn Form + '_>> {
+    let options = FormatOptions::new().with_display_error(false);
+    let formatter = ArrayFormatter::try_new(array, &options).map_err(Error::data)?;
+    Ok(fallible(move |row, out| formatter.value(row).write(&mut Appender(out)).map_err(Error::data)))
 }
 
 struct Appender<'a>(&'a mut Vec<u8>);
@@ -158,15 +176,7 @@ impl std::fmt::Write for Appender<'_> {
 
 impl<'a> Renderer<'a> {
     pub fn new(field: &Field, array: &'a dyn Array) -> Result<Self> {
-        use DataType::{Boolean, FixedSizeList, LargeList, List, Map, Struct};
-        let data_type = array.data_type();
-        let is_bare = data_type.is_numeric()
-            || matches!(data_type, Boolean | List(_) | LargeList(_) | FixedSizeList(..) | Map(..) | Struct(_));
-        Ok(Self {
-            nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0),
-            form: form_of(field, array)?,
-            is_bare,
-        })
+        Ok(Self { nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0), form: form_of(field, array)? })
     }
 
     #[inline]
@@ -175,6 +185,7 @@ impl<'a> Renderer<'a> {
     }
 
     /// Appends a value that is not NULL.
+    #[inline]
     pub fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
         self.form.write(row, out)
     }
@@ -193,72 +204,8 @@ impl<'a> Renderer<'a> {
             Some(Err(error)) => format!("({error})"),
         }
     }
-
-    fn write_json(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        if self.is_null(row) {
-            out.extend_from_slice(b"null");
-            return Ok(());
-        }
-        let start = out.len();
-        self.write(row, out)?;
-        // JSON has no number for these.
-        if !self.is_bare || matches!(&out[start..], b"NaN" | b"inf" | b"-inf") {
-            let text = out.split_off(start);
-            serde_json::to_writer(out, &String::from_utf8_lossy(&text)).map_err(Error::internal)?;
-        }
-        Ok(())
-    }
-}
-
-/// Whole rows as JSON objects.
-pub struct RowRenderer<'a> {
-    /// Each with its name as a JSON key.
-    columns: Vec<(String, Renderer<'a>)>,
-}
-
-impl<'a> RowRenderer<'a> {
-    pub fn new(rows: &'a RecordBatch) -> Result<Self> {
-        Self::of(rows.schema_ref().fields(), rows.columns())
-    }
-
-    fn of(fields: &Fields, arrays: &'a [ArrayRef]) -> Result<Self> {
-        let key = |field: &Field| format!("{}:", serde_json::Value::from(field.name().as_str()));
-        let columns = fields.iter().zip(arrays).map(|(field, array)| Ok((key(field), Renderer::new(field, array)?)));
-        Ok(Self { columns: columns.collect::<Result<_>>()? })
-    }
-
-    pub fn json(&self, row: usize) -> Result<String> {
-        let mut text = Vec::new();
-        self.write(row, &mut text)?;
-        String::from_utf8(text).map_err(Error::internal)
-    }
-
-    fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        write_joined(b"{}", 0..self.columns.len(), out, |index, out| {
-            let (key, column) = &self.columns[index];
-            out.extend_from_slice(key.as_bytes());
-            column.write_json(row, out)
-        })
-    }
 }
 
 fn ranges<O: OffsetSizeTrait>(offsets: &[O]) -> impl Fn(usize) -> Range<usize> {
     |row| offsets[row].as_usize()..offsets[row + 1].as_usize()
-}
-
-fn write_joined(
-    brackets: &[u8; 2],
-    items: Range<usize>,
-    out: &mut Vec<u8>,
-    write: impl Fn(usize, &mut Vec<u8>) -> Result<()>,
-) -> Result<()> {
-    out.push(brackets[0]);
-    for item in items.clone() {
-        if item != items.start {
-            out.push(b',');
-        }
-        write(item, out)?;
-    }
-    out.push(brackets[1]);
-    Ok(())
 }

@@ -6,8 +6,7 @@ use rowpump_job::{Error, Result};
 
 use super::index::{Index, PADDING, Row};
 use super::marks::Dialect;
-
-const LONGEST_ROW: usize = 128 << 20;
+use crate::format::text::LONGEST_ROW;
 
 pub struct Blocks {
     input: Box<dyn Read>,

@@ -12,6 +12,7 @@ use rowpump_job::{CsvOptions, Type};
 
 use super::blocks::Blocks;
 use super::index::Row;
+use crate::format::text::{self, legible};
 
 /// The room for a column of text is judged from one row in this many.
 const SAMPLE_EVERY: usize = 16;
@@ -46,11 +47,8 @@ impl Block<'_> {
         })
     }
 
-    /// A decoder leaves U+FFFD for each byte that it cannot read.
     fn text<'a>(&self, bytes: &'a [u8]) -> Option<&'a str> {
-        simdutf8::basic::from_utf8(bytes)
-            .ok()
-            .filter(|text| !(self.is_transcoded && text.contains(char::REPLACEMENT_CHARACTER)))
+        text::valid(bytes, self.is_transcoded)
     }
 }
 
@@ -227,14 +225,4 @@ pub fn unquote(field: &str, quote: Option<u8>) -> Option<Cow<'_, str>> {
         rest = rest[at + 1..].strip_prefix(quote)?;
     }
     Some(if text.is_empty() { rest.into() } else { (text + rest).into() })
-}
-
-/// Bytes as text, with `\xE9` for each that is not UTF-8, so that an error row loses none.
-pub fn legible(bytes: &[u8]) -> String {
-    let mut text = String::new();
-    for chunk in bytes.utf8_chunks() {
-        text += chunk.valid();
-        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02X}")));
-    }
-    text
 }

@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use super::blocks::Blocks;
 use super::opening::{Opening, dialect};
+use crate::format::text::MOST_COLUMNS;
 use crate::format::{Input, declared_positions};
 
 /// The last of equally good ones wins.
 pub const DELIMITERS: [u8; 4] = [b'|', b'\t', b';', b','];
 const ROWS_COMPARED: usize = 20;
-const MOST_COLUMNS: usize = 20_000;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Layout {

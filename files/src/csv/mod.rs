@@ -19,7 +19,7 @@ use rowpump_job::{self as job, Result};
 
 use self::layout::Layout;
 pub use self::writer::stream_encoder;
-use crate::format::{Format, Input, Stretch, WHOLE_FILE, pack, unpack};
+use crate::format::{Format, Input, Stretch, pack, text, unpack};
 use crate::store::Assembly;
 
 pub struct Csv;
@@ -50,26 +50,7 @@ impl Format for Csv {
     }
 
     fn cut(&self, source: &job::Source, file: &Input, pieces: u64) -> Result<Vec<Stretch>> {
-        let size = file.entry.size;
-        if opening::foreign_encoding(&source.file.csv, file.open()?.as_ref())?.is_some() {
-            return Ok(vec![Stretch {
-                range: WHOLE_FILE,
-                label: "whole, since it is not UTF-8".into(),
-                size,
-                continues: false,
-            }]);
-        }
-        let step = size.div_ceil(pieces);
-        let stretch = |start: u64| {
-            let end = (start + step).min(size);
-            Stretch {
-                range: start..end,
-                label: format!("bytes {start} to {end}"),
-                size: end - start,
-                continues: start > 0,
-            }
-        };
-        Ok((0..size).step_by(step as usize).map(stretch).collect())
+        text::cut(file, source.file.csv.encoding, pieces)
     }
 
     fn read(&self, source: &job::Source, file: &Input, range: Range<u64>, scan: &Scan) -> Result<Box<dyn Reader>> {

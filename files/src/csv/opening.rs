@@ -1,9 +1,7 @@
 //! Getting to a file's rows: past its mark, title and header, or into its middle.
 
-use std::io::Read;
 use std::sync::Arc;
 
-use encoding_rs::{Encoding, UTF_8};
 use rowpump_job::{CsvOptions, Error, Quoting, Result};
 
 use super::blocks::Blocks;
@@ -11,20 +9,10 @@ use super::cells::unquote;
 use super::index::{Index, Row};
 use super::marks::Dialect;
 use crate::format::Input;
+use crate::format::text::Decoded;
 use crate::store::{Blob, BlobReader};
 
 const FIRST_BLOCK: usize = 64 << 10;
-
-/// The file's encoding, by its byte-order mark or the job's word, unless it is UTF-8.
-pub fn foreign_encoding(options: &CsvOptions, blob: &dyn Blob) -> Result<Option<&'static Encoding>> {
-    Ok(byte_order_mark(blob)?.map(|(encoding, _)| encoding).or(options.encoding).filter(|&encoding| encoding != UTF_8))
-}
-
-fn byte_order_mark(blob: &dyn Blob) -> Result<Option<(&'static Encoding, usize)>> {
-    let mut start = [0; 3];
-    let count = blob.read_at(&mut start, 0)?;
-    Ok(Encoding::for_bom(&start[..count]))
-}
 
 pub fn dialect(options: &CsvOptions, delimiter: u8) -> Dialect {
     Dialect { delimiter, quote: (options.quoting != Quoting::Never).then_some(options.quote) }
@@ -40,13 +28,7 @@ pub struct Opening {
 
 impl Opening {
     pub fn new(options: &CsvOptions, file: &Input, blob: &Arc<dyn Blob>) -> Result<Self> {
-        let offset = byte_order_mark(blob.as_ref())?.map_or(0, |(_, length)| length as u64);
-        let encoding = foreign_encoding(options, blob.as_ref())?;
-        let bytes = BlobReader { blob: blob.clone(), offset };
-        let input: Box<dyn Read> = match encoding {
-            Some(_) => Box::new(encoding_rs_io::DecodeReaderBytesBuilder::new().encoding(encoding).build(bytes)),
-            None => Box::new(bytes),
-        };
+        let Decoded { input, offset, is_transcoded } = Decoded::new(blob, options.encoding)?;
         let mut blocks = Blocks::new(input, &file.name, offset, 0, FIRST_BLOCK.min(file.entry.size as usize + 1));
         blocks.fill(blocks.block_size)?;
         let stated_delimiter = match blocks.bytes[..blocks.filled] {
@@ -59,7 +41,7 @@ impl Opening {
         let lines = Dialect { delimiter: b',', quote: None };
         let mut skipping = options.skip_rows + u64::from(stated_delimiter.is_some());
         skip_while(&mut blocks, lines, |_, _| skipping.checked_sub(1).inspect(|&left| skipping = left).is_some())?;
-        Ok(Self { blocks, stated_delimiter, is_transcoded: encoding.is_some() })
+        Ok(Self { blocks, stated_delimiter, is_transcoded })
     }
 
     /// Takes the header off, and returns its names. `None` if the file has no rows at all.

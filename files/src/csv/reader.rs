@@ -9,21 +9,14 @@ use rowpump_connector::{Chunk, Extent, Fault, FaultCode, Origin, Reader, Scan, s
 use rowpump_job::{self as job, CsvOptions, Disposition, Result, Type};
 
 use super::blocks::Blocks;
-use super::cells::{Block, Column, legible};
+use super::cells::{Block, Column};
 use super::index::Row;
 use super::layout::{Layout, Typing, header_names};
 use super::marks::Dialect;
 use super::opening::{Opening, dialect, guess_start};
+use crate::format::text::{LONGEST_GUESSED_ROW, block_size, legible};
 use crate::format::{Input, column_order, pack, unpack};
 use crate::store::{Blob, BlobReader};
-
-/// A block, its index and the columns made from it should together stay near the processor's own cache.
-const BLOCK: usize = 512 << 10;
-/// Wide rows get larger blocks, so that the work for each column of a batch is spread over enough rows.
-const BLOCK_FOR_EACH_COLUMN: usize = 8 << 10;
-const LARGEST_BLOCK: usize = 4 << 20;
-/// From a wrong guess, the rest of the file can look like one row.
-const LONGEST_GUESSED_ROW: usize = 16 << 20;
 
 /// In lines.
 const LONGEST_TITLE: u64 = 10;
@@ -88,7 +81,7 @@ impl CsvReader {
             }
         }
         let left = range.end.min(file.entry.size).saturating_sub(began) as usize;
-        blocks.block_size = (names.len() * BLOCK_FOR_EACH_COLUMN).clamp(BLOCK, LARGEST_BLOCK).min(left + 1);
+        blocks.block_size = block_size(names.len()).min(left + 1);
         let columns =
             layout.columns.iter().zip(order).enumerate().map(|(index, (column, field))| match column.typing {
                 Typing::Inferred(..) if scan.verbatim.get(index) == Some(&true) => {

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Date32Type, Field, SchemaRef, TimeUnit};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, SchemaRef};
 use rowpump_connector::values::Renderer;
 use rowpump_connector::values::texts::{STRIDE, Texts, append};
 use rowpump_connector::{Encoder, Fault, FaultCode, Stage, excerpt};
 use rowpump_job::{CsvOptions, Error, Quoting, Result};
 
 use super::layout::DELIMITERS;
+use crate::format::text;
 
 /// Each column is rendered in a loop of its own, for few enough rows that all of them stay in cache.
 const ROWS_AT_ONCE: usize = 1024;
@@ -52,42 +53,22 @@ pub fn header(options: &CsvOptions, schema: &SchemaRef) -> Result<Vec<u8>> {
 
 /// Dates too far off to have a spelling, and without quotes, values that would read back as something else.
 pub fn refusals(options: &CsvOptions, rows: &RecordBatch) -> Result<Vec<Fault>> {
-    let (style, mut faults, mut text) = (Style::new(options), Vec::new(), Texts::with_capacity(0, 0));
+    let mut faults = text::refusals(rows)?;
+    if options.quoting != Quoting::Never {
+        return Ok(faults);
+    }
+    let (style, mut text) = (Style::new(options), Texts::with_capacity(0, 0));
     for (field, array) in rows.schema_ref().fields().iter().zip(rows.columns()) {
-        if options.quoting != Quoting::Never && !has_far_dates(array) {
-            continue;
-        }
         let values = Renderer::new(field, array)?;
         for row in (0..rows.num_rows()).filter(|&row| !values.is_null(row)) {
-            let message = match style.render(field, &values, row..row + 1, &mut text) {
-                Err(error) => error.message,
-                Ok(()) if options.quoting == Quoting::Never && style.needs_quotes(&text.bytes) => {
-                    format!("{} needs quotes, but `quoting` is `never`", excerpt(&String::from_utf8_lossy(&text.bytes)))
-                }
-                Ok(()) => continue,
-            };
-            faults.push(Fault { row, code: FaultCode::Refused, column: Some(field.name().clone()), message });
+            if style.render(field, &values, row..row + 1, &mut text).is_ok() && style.needs_quotes(&text.bytes) {
+                let value = excerpt(&String::from_utf8_lossy(&text.bytes));
+                let message = format!("{value} needs quotes, but `quoting` is `never`");
+                faults.push(Fault { row, code: FaultCode::Refused, column: Some(field.name().clone()), message });
+            }
         }
     }
     Ok(faults)
-}
-
-fn has_far_dates(array: &dyn Array) -> bool {
-    const DAYS: i32 = 200_000 * 365;
-    let is_far = |unit: i64| {
-        array.to_data().buffer::<i64>(0)[..array.len()].iter().any(|value| (value / unit / 86_400).abs() > DAYS.into())
-    };
-    match array.data_type() {
-        DataType::Date32 => array
-            .as_primitive::<Date32Type>()
-            .values()
-            .iter()
-            .fold(false, |is_far, days| is_far | !(-DAYS..DAYS).contains(days)),
-        DataType::Timestamp(TimeUnit::Second, _) => is_far(1),
-        DataType::Timestamp(TimeUnit::Millisecond, _) => is_far(1000),
-        DataType::Timestamp(TimeUnit::Microsecond, _) => is_far(1_000_000),
-        _ => false,
-    }
 }
 
 struct Style {

@@ -38,7 +38,7 @@ struct OpenSegment {
 
 impl Order {
     fn open(&self, segment: Segment, rows_before: u64) -> Result<OpenSegment> {
-        let (spec, file) = (&self.source.spec, self.source.input(&segment.entry));
+        let (spec, file) = (&self.source.spec, self.source.input(segment.number, &segment.entry));
         let rows = self.rows.start.saturating_sub(rows_before)..self.rows.end - rows_before;
         let scan =
             Scan { layout: &self.layout.inner, split: &[], start: self.start, rows, verbatim: self.verbatim.clone() };

@@ -25,6 +25,7 @@ const SMALLEST_SPLIT: u64 = 2 << 20;
 /// What opening a file costs, in bytes read, so that very many tiny files are still spread out.
 const COST_OF_OPENING: u64 = 16 << 10;
 const SAMPLE_ROWS: usize = 1000;
+const LONGER_SAMPLE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone)]
 pub struct FileSource {
@@ -46,6 +47,9 @@ struct Layout {
 #[derive(Clone, Serialize, Deserialize)]
 struct Segment {
     entry: Entry,
+    /// The file's place among the source's.
+    #[serde(default)]
+    number: usize,
     range: Range<u64>,
     size: u64,
 }
@@ -55,9 +59,9 @@ impl FileSource {
         Self { spec: Arc::new(spec.clone()), store, split_bytes }
     }
 
-    fn input(&self, entry: &Entry) -> Input {
+    fn input(&self, number: usize, entry: &Entry) -> Input {
         let name = entry.path.strip_prefix(&self.spec.file.base).unwrap_or(&entry.path).display().to_string();
-        Input { store: self.store.clone(), entry: entry.clone(), name }
+        Input { store: self.store.clone(), entry: entry.clone(), name, number }
     }
 
     fn format(&self, files: &[Input]) -> Result<Option<job::Format>> {
@@ -67,16 +71,17 @@ impl FileSource {
             Some(odd) => {
                 let cause =
                     if of(odd).is_none() { "names no format" } else { "names another format than the first file's" };
-                let advice = "give `format: csv` or `format: parquet`, or choose the files with a glob such as `*.csv`";
+                let advice =
+                    "give a `format`, such as `csv` or `parquet`, or choose the files with a glob such as `*.csv`";
                 Err(self.spec.file.at.problem(format!("the ending of {} {cause}; {advice}", odd.name)).into())
             }
             None => Ok(first),
         }
     }
 
-    /// Widens the layout until the source's first rows fit it.
-    fn fit_to_sample(&self, mut layout: Layout, files: &[Input]) -> Result<Layout> {
-        let segments: Vec<_> = files.iter().map(|file| whole(&file.entry)).collect();
+    /// Widens the layout until the source's first rows fit it, and at least its first `bytes`.
+    fn fit_to_sample(&self, mut layout: Layout, files: &[Input], bytes: u64) -> Result<Layout> {
+        let segments: Vec<_> = files.iter().map(whole).collect();
         loop {
             let mut reader = Chain::new(
                 self.clone(),
@@ -87,7 +92,7 @@ impl FileSource {
                 Vec::new(),
             )?;
             let mut rows = 0;
-            while rows < SAMPLE_ROWS
+            while (rows < SAMPLE_ROWS || reader.progress() < bytes)
                 && let Some(chunk) = reader.next()?
             {
                 rows += chunk.rows.num_rows();
@@ -121,13 +126,12 @@ impl FileSource {
             rest = left;
             if first.entry.size > size {
                 for stretch in format.cut(&self.spec, first, first.entry.size.div_ceil(size))? {
-                    let bytes =
-                        pack(&[Segment { entry: first.entry.clone(), range: stretch.range, size: stretch.size }])?;
+                    let bytes = pack(&[Segment { range: stretch.range, size: stretch.size, ..whole(first) }])?;
                     let label = format!("{} ({})", first.name, stretch.label);
                     splits.push(Split { bytes, label, size: stretch.size, continues: stretch.continues });
                 }
             } else {
-                let segments: Vec<_> = taken.iter().map(|file| whole(&file.entry)).collect();
+                let segments: Vec<_> = taken.iter().map(whole).collect();
                 let label = match taken.len() {
                     1 => first.name.clone(),
                     count => format!("{} and the next {} files", first.name, count - 1),
@@ -148,6 +152,10 @@ impl FileSource {
             .filter(|name| schema.index_of(&name.text).is_ok() || partitions.contains(&name.text))
         {
             return Err(name.at.problem(format!("the source already has a column `{}`", name.text)).into());
+        }
+        if let Some(key) = partitions.iter().find(|key| schema.index_of(key).is_ok()) {
+            let advice = "declare it under `columns` to take it from the rows";
+            return Err(Error::data(format!("`{key}` is in the names of folders and also in later rows; {advice}")));
         }
         let names = partitions.iter().chain(self.spec.file_column.as_ref().map(|name| &name.text));
         let fields =
@@ -176,8 +184,8 @@ impl FileSource {
     }
 }
 
-fn whole(entry: &Entry) -> Segment {
-    Segment { entry: entry.clone(), range: WHOLE_FILE, size: entry.size }
+fn whole(file: &Input) -> Segment {
+    Segment { entry: file.entry.clone(), number: file.number, range: WHOLE_FILE, size: file.entry.size }
 }
 
 fn version_of(entries: &[Entry]) -> String {
@@ -190,14 +198,17 @@ impl Source for FileSource {
     fn describe(&self, threads: usize) -> Result<Description> {
         let entries = find::files(self.store.as_ref(), &self.spec.file.path)?;
         let version = version_of(&entries);
-        let files: Vec<Input> = entries.iter().map(|entry| self.input(entry)).collect();
+        let files: Vec<Input> = entries.iter().enumerate().map(|(number, entry)| self.input(number, entry)).collect();
         self.refuse_own_outputs(&files)?;
         if let Some(kind) = self.format(&files)?
             && let format = format::of(kind)
             && let Some((inner, notes)) = format.layout(&self.spec, &files)?
         {
-            let partitions = self.partition_keys(&files, &*format.schema(&self.spec, &inner)?);
-            let layout = self.fit_to_sample(Layout { format: kind, inner, partitions }, &files)?;
+            let mut layout = self.fit_to_sample(Layout { format: kind, inner, partitions: Vec::new() }, &files, 0)?;
+            if format.wants_longer_sample(&layout.inner)? {
+                layout = self.fit_to_sample(layout, &files, LONGER_SAMPLE_BYTES)?;
+            }
+            layout.partitions = self.partition_keys(&files, &*format.schema(&self.spec, &layout.inner)?);
             return Ok(Description {
                 layout: pack(&layout)?,
                 version,
@@ -210,7 +221,7 @@ impl Source for FileSource {
             let cause = if files.is_empty() {
                 format!("no file matches {path}")
             } else {
-                format!("{path} is empty, without even a header")
+                format!("{path} is empty, without even the names of its columns")
             };
             return Err(Error::environment(format!("{cause} (if that can be right, set `allow_empty: true`)")));
         }

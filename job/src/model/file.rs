@@ -39,13 +39,21 @@ pub fn is_s3(path: &Path) -> bool {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Format {
     Csv,
+    JsonLines,
+    Json,
     Parquet,
 }
 
 impl Format {
+    /// As `format` takes them. Each is also its format's usual ending.
+    pub const NAMES: [(&str, Self); 4] =
+        [("csv", Self::Csv), ("jsonl", Self::JsonLines), ("json", Self::Json), ("parquet", Self::Parquet)];
+
     pub fn of(path: &Path) -> Option<Self> {
         match path.extension()?.to_str()?.to_lowercase().as_str() {
             "csv" | "tsv" | "txt" => Some(Self::Csv),
+            "jsonl" | "ndjson" => Some(Self::JsonLines),
+            "json" => Some(Self::Json),
             "parquet" | "pq" => Some(Self::Parquet),
             _ => None,
         }

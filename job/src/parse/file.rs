@@ -14,9 +14,7 @@ pub enum Direction {
 
 impl Reader {
     pub fn file(&mut self, fields: &mut Fields, path: Option<&Yaml>, direction: Direction) -> Option<File> {
-        let format = fields
-            .take("format")
-            .map(|format| self.choice(format, &[("csv", Format::Csv), ("parquet", Format::Parquet)]));
+        let format = fields.take("format").map(|format| self.choice(format, &Format::NAMES));
         let csv = fields.take("csv");
         let parquet = if direction == Direction::Write { fields.take("parquet") } else { None };
         let yaml = path?;
@@ -38,8 +36,8 @@ impl Reader {
                 return self.refuse(
                     yaml.at,
                     format!(
-                        "the ending of `{written}` names no format; use `.csv` or `.parquet`, give \
-                         `format`, or end a folder with `/`"
+                        "the ending of `{written}` names no format; use `.csv`, `.jsonl`, `.json`, `.parquet` or \
+                         `.arrow`, give `format`, or end a folder with `/`"
                     ),
                 );
             }
