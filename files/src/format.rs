@@ -1,6 +1,7 @@
 //! What a file format must do. The rest (finding files, packing splits, committing) is the same for all.
 
 pub mod text;
+pub mod typed;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub fn of(format: job::Format) -> &'static dyn Format {
         job::Format::JsonLines => &crate::json::Json::Lines,
         job::Format::Json => &crate::json::Json::Array,
         job::Format::Parquet => &crate::parquet::Parquet,
+        job::Format::Arrow => &crate::arrow_ipc::ArrowIpc,
     }
 }
 

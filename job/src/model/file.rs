@@ -42,12 +42,18 @@ pub enum Format {
     JsonLines,
     Json,
     Parquet,
+    Arrow,
 }
 
 impl Format {
     /// As `format` takes them. Each is also its format's usual ending.
-    pub const NAMES: [(&str, Self); 4] =
-        [("csv", Self::Csv), ("jsonl", Self::JsonLines), ("json", Self::Json), ("parquet", Self::Parquet)];
+    pub const NAMES: [(&str, Self); 5] = [
+        ("csv", Self::Csv),
+        ("jsonl", Self::JsonLines),
+        ("json", Self::Json),
+        ("parquet", Self::Parquet),
+        ("arrow", Self::Arrow),
+    ];
 
     pub fn of(path: &Path) -> Option<Self> {
         match path.extension()?.to_str()?.to_lowercase().as_str() {
@@ -55,6 +61,7 @@ impl Format {
             "jsonl" | "ndjson" => Some(Self::JsonLines),
             "json" => Some(Self::Json),
             "parquet" | "pq" => Some(Self::Parquet),
+            "arrow" | "arrows" | "feather" | "ipc" => Some(Self::Arrow),
             _ => None,
         }
     }
