@@ -19,6 +19,7 @@ use rowpump_job::{Error, Result, catch_panic};
 use rowpump_proto::{Receipt, Unit, Update};
 
 use crate::Engine;
+use crate::expression::Fatal;
 use crate::unit::Watcher;
 
 static UPDATES: LazyLock<SchemaRef> =
@@ -53,13 +54,18 @@ impl Engine {
 
 /// A unit's own failure is in its receipt, so a failure of the plan is one of the worker or the link.
 pub fn updates(batches: Result<SendableRecordBatchStream, DataFusionError>) -> BoxStream<'static, Result<Update>> {
-    let batches = stream::iter([batches]).try_flatten().map_err(crate::distributed::link_failure);
+    let failure = |error| Fatal::within(&error).unwrap_or_else(|| Error::passing(error.find_root().message()));
+    let batches = stream::iter([batches]).try_flatten().map_err(failure);
     let decode = |batch: RecordBatch| {
         let messages = batch.columns().first().and_then(|column| column.as_binary_opt::<i32>());
         let updates: Vec<_> = messages.into_iter().flatten().flatten().map(rowpump_proto::decode).collect();
         stream::iter(updates)
     };
     batches.map_ok(decode).try_flatten().boxed()
+}
+
+pub fn engine_of(context: &TaskContext) -> Result<Arc<Engine>, DataFusionError> {
+    context.session_config().get_extension().ok_or_else(|| internal_datafusion_err!("this process has no engine"))
 }
 
 fn batch(update: &Update) -> Result<RecordBatch, DataFusionError> {
@@ -94,10 +100,7 @@ impl ExecutionPlan for UnitExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream, DataFusionError> {
-        let engine = context
-            .session_config()
-            .get_extension::<Engine>()
-            .ok_or_else(|| internal_datafusion_err!("this process has no engine"))?;
+        let engine = engine_of(&context)?;
         let mut stream = RecordBatchReceiverStreamBuilder::new(UPDATES.clone(), 2);
         let (sender, unit) = (stream.tx(), self.unit.clone());
         stream.spawn_blocking(move || {

@@ -10,6 +10,23 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum::apply;
 
+/// A plan carries a function to another worker by its name alone.
+const NAMES: [(Operator, &str); 5] = [
+    (Operator::Plus, "checked_add"),
+    (Operator::Minus, "checked_subtract"),
+    (Operator::Multiply, "checked_multiply"),
+    (Operator::Divide, "checked_divide"),
+    (Operator::Modulo, "checked_remainder"),
+];
+
+pub fn functions() -> impl Iterator<Item = ScalarUDF> {
+    NAMES.into_iter().map(|(operator, _)| function(operator))
+}
+
+fn function(operator: Operator) -> ScalarUDF {
+    Checked { operator, signature: Signature::any(2, Volatility::Immutable) }.into()
+}
+
 pub fn is_unchecked(operator: Operator, operands: &DataType) -> bool {
     match operator {
         Operator::Plus | Operator::Minus | Operator::Multiply => operands.is_integer(),
@@ -19,8 +36,7 @@ pub fn is_unchecked(operator: Operator, operands: &DataType) -> bool {
 }
 
 pub fn arithmetic(operator: Operator, left: Expr, right: Expr) -> Expr {
-    ScalarUDF::new_from_impl(Checked { operator, signature: Signature::any(2, Volatility::Immutable) })
-        .call(vec![left, right])
+    function(operator).call(vec![left, right])
 }
 
 /// Decimal arithmetic stops at 128 bits, which hold a little more than the 38 digits of the widest type.
@@ -66,7 +82,7 @@ impl Checked {
 
 impl ScalarUDFImpl for Checked {
     fn name(&self) -> &str {
-        "checked"
+        NAMES.iter().find(|(operator, _)| *operator == self.operator).map_or("checked", |(_, name)| name)
     }
 
     fn signature(&self) -> &Signature {

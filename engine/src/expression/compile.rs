@@ -6,22 +6,23 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::{DFSchema, DataFusionError};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::ExprWithAlias;
 use rowpump_connector::{Registry, schema};
 use rowpump_job::{self as job, Component, Disposition, Job, Problem};
 
-use super::exact_cast::{CastFault, JobTypes, Loss};
+use super::exact_cast::{self, CastFault, JobTypes, Loss};
+use super::functions::{self, JobFiles};
 use super::parse::{parse, resolve_columns};
 use super::rewrite::Rewriter;
-use super::{Condition, Expression};
+use super::{Condition, Expression, checked};
 
 /// Up to this many numeric parameters in one expression, every mix of text and number is tried.
 const MOST_PARAMS_MIXED: u32 = 6;
 
-static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
+pub static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     let mut config = SessionConfig::new();
     let options = config.options_mut();
     options.sql_parser.enable_ident_normalization = false;
@@ -29,8 +30,23 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     // So that `price * 1.1` is exact.
     options.sql_parser.parse_float_as_decimal = true;
     options.execution.time_zone = Some("UTC".into());
-    SessionStateBuilder::new().with_config(config).with_default_features().with_type_planner(Arc::new(JobTypes)).build()
+    let mut session = SessionStateBuilder::new().with_config(config).with_default_features();
+    session.scalar_functions().get_or_insert_default().extend(functions::all().map(Arc::new));
+    session.with_type_planner(Arc::new(JobTypes)).build()
 });
+
+/// The functions that a rewritten plan may call, beyond DataFusion's.
+pub fn all_functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
+    functions::all().chain(checked::functions()).chain([exact_cast::function()]).map(Arc::new)
+}
+
+/// A parameter that reads as a number is one, except where only text fits, as beside `=` and a text column.
+/// `compile` is given the choices to try, in the form that [`parse`] takes.
+pub fn with_best_params<T>(count: u32, compile: impl Fn(u32) -> Result<T, Problem>) -> Result<T, Problem> {
+    let mut mixes: Vec<u32> = if count <= MOST_PARAMS_MIXED { (1..1 << count).collect() } else { vec![u32::MAX] };
+    mixes.sort_by_key(|mix| mix.count_zeros());
+    mixes.into_iter().find_map(|mix| compile(mix).ok()).map_or_else(|| compile(0), Ok)
+}
 
 pub struct Compiler<'a> {
     pub job: &'a Job,
@@ -81,13 +97,19 @@ impl<'a> Compiler<'a> {
         Ok(expression)
     }
 
-    /// A parameter that reads as a number is one, except where only text fits, as beside `=` and a text column.
+    /// A rewriter for expressions that read no files.
+    pub fn rewriter(&self, inputs: Arc<DFSchema>, loss: Loss, keeps_text_from_numbers: bool) -> Rewriter {
+        let context = SimplifyContext::builder()
+            .with_schema(inputs.clone())
+            .with_config_options(SESSION.config_options().clone())
+            .with_query_execution_start_time(chrono::DateTime::from_timestamp_micros(self.now_micros))
+            .build();
+        Rewriter { inputs, context, loss, keeps_text_from_numbers, files: None }
+    }
+
     fn compile(&self, written: &job::Expression, input: &Schema, component: &Component) -> Result<Expression, Problem> {
         let count = parse(written, &self.job.params, 0)?.numeric_params;
-        let mut mixes: Vec<u32> = if count <= MOST_PARAMS_MIXED { (1..1 << count).collect() } else { vec![u32::MAX] };
-        mixes.sort_by_key(|mix| mix.count_zeros());
-        let with_numbers = mixes.into_iter().find_map(|mix| self.compile_mix(written, mix, input, component).ok());
-        with_numbers.map_or_else(|| self.compile_mix(written, 0, input, component), Ok)
+        with_best_params(count, |mix| self.compile_mix(written, mix, input, component))
     }
 
     fn compile_mix(
@@ -138,12 +160,9 @@ impl<'a> Compiler<'a> {
         loss: Loss,
         keeps_text_from_numbers: bool,
     ) -> Result<(Arc<dyn PhysicalExpr>, Field), DataFusionError> {
-        let context = SimplifyContext::builder()
-            .with_schema(inputs.clone())
-            .with_config_options(SESSION.config_options().clone())
-            .with_query_execution_start_time(chrono::DateTime::from_timestamp_micros(self.now_micros))
-            .build();
-        let exact = Rewriter { inputs: inputs.clone(), context, loss, keeps_text_from_numbers }.rewrite(logical)?;
+        let files = Some(JobFiles { registry: self.registry.clone(), folder: self.job.folder.clone() });
+        let exact =
+            Rewriter { files, ..self.rewriter(inputs.clone(), loss, keeps_text_from_numbers) }.rewrite(logical)?;
         let (_, field) = exact.to_field(inputs.as_ref())?;
         let physical = SESSION.create_physical_expr(exact, inputs)?;
         Ok((physical, Field::clone(&field).with_nullable(true)))
@@ -151,7 +170,7 @@ impl<'a> Compiler<'a> {
 }
 
 /// A column that has held no value is text only for want of a type, and `-quantity` must still plan.
-fn untyped_where_empty(input: &Schema) -> Schema {
+pub fn untyped_where_empty(input: &Schema) -> Schema {
     let untyped = |field: &FieldRef| match schema::is_empty(field) {
         true => Field::clone(field).with_data_type(DataType::Null).into(),
         false => field.clone(),
@@ -159,7 +178,7 @@ fn untyped_where_empty(input: &Schema) -> Schema {
     Schema::new(input.fields().iter().map(untyped).collect::<Vec<FieldRef>>())
 }
 
-fn plain_cause(error: &DataFusionError) -> String {
+pub fn plain_cause(error: &DataFusionError) -> String {
     match error {
         DataFusionError::External(cause) if let Some(CastFault(_, message)) = cause.downcast_ref() => message.clone(),
         DataFusionError::NotImplemented(cause)

@@ -4,7 +4,7 @@ use std::fmt;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::{DataFusionError, Result, ScalarValue};
+use datafusion::common::{DataFusionError, Result, ScalarValue, internal_err};
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
@@ -59,21 +59,35 @@ pub fn named_type(target: &Field) -> Option<Type> {
 
 /// A literal is cast at once, so that one that does not fit is a mistake in the job and not in every row.
 pub fn cast(operand: Expr, kind: Type, loss: Loss) -> Result<Expr> {
-    let cast = ExactCast { kind, loss, signature: Signature::any(1, Volatility::Immutable) };
     match operand {
-        Expr::Literal(value, _) => Ok(lit(cast.scalar(&Field::new("", value.data_type(), true), &value)?)),
-        operand => Ok(ScalarUDF::new_from_impl(cast).call(vec![operand])),
+        Expr::Literal(value, _) => {
+            let field = Field::new("", value.data_type(), true);
+            Ok(lit(Target { kind, loss }.scalar(&field, &value)?))
+        }
+        operand => Ok(function().call(vec![operand, lit(kind.to_string()), lit(loss as u8)])),
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct ExactCast {
-    kind: Type,
-    loss: Loss,
-    signature: Signature,
+pub fn function() -> ScalarUDF {
+    ExactCast(Signature::any(3, Volatility::Immutable)).into()
 }
 
-impl ExactCast {
+/// Takes its target as arguments, since a plan carries a function to another worker by its name alone.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct ExactCast(Signature);
+
+struct Target {
+    kind: Type,
+    loss: Loss,
+}
+
+impl Target {
+    fn from_arguments(kind: &ScalarValue, loss: &ScalarValue) -> Result<Self> {
+        let kind = kind.try_as_str().flatten().and_then(|kind| kind.parse().ok());
+        let loss = [Loss::Refuse, Loss::Shorten, Loss::Null].into_iter().find(|&own| *loss == (own as u8).into());
+        kind.zip(loss).map_or_else(|| internal_err!("a cast has no target"), |(kind, loss)| Ok(Self { kind, loss }))
+    }
+
     fn scalar(&self, field: &Field, value: &ScalarValue) -> Result<ScalarValue> {
         ScalarValue::try_from_array(&self.array(field, &value.to_array()?)?, 0)
     }
@@ -100,21 +114,26 @@ impl ScalarUDFImpl for ExactCast {
     }
 
     fn signature(&self) -> &Signature {
-        &self.signature
+        &self.0
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(schema::field("", self.kind).data_type().clone())
+        internal_err!("a cast's type is in its arguments")
     }
 
-    fn return_field_from_args(&self, _: ReturnFieldArgs) -> Result<FieldRef> {
-        Ok(schema::field(self.name(), self.kind).into())
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        let [_, Some(kind), Some(loss)] = call.scalar_arguments else { return internal_err!("a cast has no target") };
+        Ok(schema::field(self.name(), Target::from_arguments(kind, loss)?.kind).into())
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        Ok(match &call.args[0] {
-            ColumnarValue::Scalar(value) => ColumnarValue::Scalar(self.scalar(&call.arg_fields[0], value)?),
-            ColumnarValue::Array(values) => ColumnarValue::Array(self.array(&call.arg_fields[0], values)?),
+        let [operand, ColumnarValue::Scalar(kind), ColumnarValue::Scalar(loss)] = &call.args[..] else {
+            return internal_err!("a cast has no target");
+        };
+        let (target, field) = (Target::from_arguments(kind, loss)?, &call.arg_fields[0]);
+        Ok(match operand {
+            ColumnarValue::Scalar(value) => ColumnarValue::Scalar(target.scalar(field, value)?),
+            ColumnarValue::Array(values) => ColumnarValue::Array(target.array(field, values)?),
         })
     }
 }

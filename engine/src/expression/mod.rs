@@ -2,8 +2,10 @@
 
 mod checked;
 mod compile;
-mod exact_cast;
-mod parse;
+pub mod exact_cast;
+mod failure;
+mod functions;
+pub mod parse;
 mod rewrite;
 
 use std::sync::Arc;
@@ -18,8 +20,10 @@ use rowpump_connector::values::Renderer;
 use rowpump_connector::{Fault, FaultCode, arrow_failure, schema};
 use rowpump_job::Result;
 
-pub use self::compile::Compiler;
-use self::exact_cast::CastFault;
+pub use self::checked::check_digits;
+pub use self::compile::{Compiler, SESSION, all_functions, plain_cause, untyped_where_empty, with_best_params};
+pub use self::failure::{Fatal, cause};
+pub use self::rewrite::{Rewriter, Role};
 
 /// A batch that fails is tried again in this many parts, and so on down to rows. Few bad rows then cost a
 /// few small evaluations each, and all bad rows cost little more than one evaluation a row.
@@ -77,6 +81,9 @@ impl Expression {
             }
             Err(error) => error,
         };
+        if let Some(fatal) = Fatal::within(&error) {
+            return Err(fatal.within(format!("`{}`", self.sql)));
+        }
         if count > 1 {
             let size = count.div_ceil(PARTS);
             return (0..count).step_by(size).try_for_each(|start| {
@@ -117,18 +124,6 @@ impl Expression {
         }
         let column = if let [only] = schema::names(inputs.schema_ref())[..] { Some(only.into()) } else { None };
         Ok(Fault { row, code, column, message })
-    }
-}
-
-fn cause(error: &DataFusionError) -> (FaultCode, String) {
-    match error.find_root() {
-        DataFusionError::External(cause) if let Some(CastFault(code, message)) = cause.downcast_ref() => {
-            (*code, message.clone())
-        }
-        DataFusionError::ArrowError(cause, _) if matches!(**cause, arrow::error::ArrowError::DivideByZero) => {
-            (FaultCode::Expression, "division by zero".into())
-        }
-        root => (FaultCode::Expression, root.message().lines().next().unwrap_or_default().into()),
     }
 }
 

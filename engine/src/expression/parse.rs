@@ -3,52 +3,84 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Statement, visit_expressions_mut};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use rowpump_connector::values::Inferred;
 use rowpump_job::{self as job, Params, Place, Problem, Type, find_column};
 
 /// Planning recurses over the tree, and a chain of operators is as deep as it is long.
 const MOST_OPERATORS: usize = 2000;
+const MOST_OPERATORS_IN_QUERY: usize = 5000;
 
-pub struct Parsed {
-    pub tree: Expr,
+pub struct Parsed<T> {
+    pub tree: T,
     /// How many times it uses a parameter whose value could be a number.
     pub numeric_params: u32,
 }
 
 /// The `n`th parameter that could be a number is one if bit `n` of `as_numbers` is set. All others are text.
-pub fn parse(written: &job::Expression, params: &Params, as_numbers: u32) -> Result<Parsed, Problem> {
-    let invalid = |cause: String| {
-        written.at.problem(format!("`{}` is not a valid expression: {cause}{}", written.sql, text_hint(written)))
-    };
-    let tokens = Tokenizer::new(&GenericDialect, &written.sql)
-        .tokenize_with_location()
-        .map_err(|error| invalid(error.message))?;
+pub fn parse(written: &job::Expression, params: &Params, as_numbers: u32) -> Result<Parsed<Expr>, Problem> {
     if let Some(literal) = is_text_without_quotes(written) {
         return Err(written
             .at
             .problem(format!("SQL reads {literal} as a number; for the text, write \"'{literal}'\"")));
     }
+    let invalid = |cause, _| {
+        written.at.problem(format!("`{}` is not a valid expression: {cause}{}", written.sql, text_hint(written)))
+    };
+    parse_as(written, params, as_numbers, ("an expression", MOST_OPERATORS), |parser| parser.parse_expr(), invalid)
+}
+
+/// As [`parse`], for one statement.
+pub fn parse_statement(
+    written: &job::Expression,
+    params: &Params,
+    as_numbers: u32,
+) -> Result<Parsed<Statement>, Problem> {
+    let read = |parser: &mut Parser| {
+        let statement = parser.parse_statement()?;
+        if parser.consume_token(&Token::SemiColon) && parser.peek_token().token != Token::EOF {
+            return parser.expected("one statement and no more", parser.peek_token());
+        }
+        Ok(statement)
+    };
+    let invalid = |cause, at| place_of(at, written).problem(format!("the query is not valid SQL: {cause}"));
+    parse_as(written, params, as_numbers, ("a query", MOST_OPERATORS_IN_QUERY), read, invalid)
+}
+
+fn parse_as<T>(
+    written: &job::Expression,
+    params: &Params,
+    as_numbers: u32,
+    (what, most_operators): (&str, usize),
+    read: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
+    invalid: impl Fn(String, Location) -> Problem,
+) -> Result<Parsed<T>, Problem> {
+    let tokens = Tokenizer::new(&GenericDialect, &written.sql)
+        .tokenize_with_location()
+        .map_err(|error| invalid(error.message, error.location))?;
     let (tokens, numeric_params) = fill(tokens, params, as_numbers).map_err(|message| written.at.problem(message))?;
     let is_operator = |token: &&TokenWithSpan| {
         !matches!(token.token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
     };
-    if tokens.iter().filter(is_operator).count() > MOST_OPERATORS {
-        return Err(written.at.problem(format!("an expression may have at most {MOST_OPERATORS} names and operators")));
+    if tokens.iter().filter(is_operator).count() > most_operators {
+        return Err(written.at.problem(format!("{what} may have at most {most_operators} names and operators")));
     }
     let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
-    let tree = parser.parse_expr().map_err(|error| match error {
-        ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => {
-            invalid(cause.split(" at Line").next().unwrap_or_default().replace("EOF", "its end"))
+    let tree = read(&mut parser).map_err(|error| match error {
+        ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
+            let (cause, location) = message.split_once(" at Line: ").unwrap_or((&message, ""));
+            let (line, column) = location.split_once(", Column: ").unwrap_or_default();
+            let at = Location::new(line.parse().unwrap_or_default(), column.parse().unwrap_or_default());
+            invalid(cause.replace("EOF", "its end"), at)
         }
-        ParserError::RecursionLimitExceeded => invalid("it is nested too deeply".into()),
+        ParserError::RecursionLimitExceeded => invalid("it is nested too deeply".into(), Location::empty()),
     })?;
-    match parser.peek_token().token {
-        Token::EOF => Ok(Parsed { tree, numeric_params }),
-        extra => Err(invalid(format!("`{extra}` is left over"))),
+    match parser.peek_token() {
+        end if end.token == Token::EOF => Ok(Parsed { tree, numeric_params }),
+        extra => Err(invalid(format!("`{extra}` is left over"), extra.span.start)),
     }
 }
 
@@ -124,7 +156,7 @@ pub fn resolve_columns(tree: &mut Expr, columns: &[&str], written: &job::Express
             match with_parent_column(path, columns) {
                 Ok(Some(resolved)) => *node = resolved,
                 Ok(None) => {}
-                Err(message) => return ControlFlow::Break(place_of(&path[0], written).problem(message)),
+                Err(message) => return ControlFlow::Break(place_of(path[0].span.start, written).problem(message)),
             }
         }
         let name = match node {
@@ -140,7 +172,7 @@ pub fn resolve_columns(tree: &mut Expr, columns: &[&str], written: &job::Express
                 } else {
                     text_hint(written)
                 };
-                return ControlFlow::Break(place_of(name, written).problem(message + &hint));
+                return ControlFlow::Break(place_of(name.span.start, written).problem(message + &hint));
             }
         }
         ControlFlow::Continue(())
@@ -169,9 +201,14 @@ fn with_parent_column(path: &[Ident], columns: &[&str]) -> Result<Option<Expr>, 
     }
 }
 
-/// Past the first line of a value, YAML's folding makes columns unknowable.
-fn place_of(name: &Ident, written: &job::Expression) -> Place {
-    let start = name.span.start;
-    let offset = if start.line == 1 { start.column as u32 - 1 + u32::from(written.quoted) } else { 0 };
-    Place { column: written.at.column + offset, ..written.at }
+/// Where a place in the SQL is in the job file. Only a `|` block keeps its lines, so in any other value of
+/// several lines this is a guess.
+pub fn place_of(Location { line, column }: Location, written: &job::Expression) -> Place {
+    let (lines_down, columns_right) = (line.saturating_sub(1) as u32, column.saturating_sub(1) as u32);
+    match (line, written.quoted) {
+        (0, _) | (2.., true) => written.at,
+        (_, quoted) => {
+            Place { line: written.at.line + lines_down, column: written.at.column + columns_right + u32::from(quoted) }
+        }
+    }
 }

@@ -14,7 +14,9 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
+pub use self::operands::Role;
 use super::exact_cast::Loss;
+use super::functions::JobFiles;
 
 pub struct Rewriter {
     pub inputs: Arc<DFSchema>,
@@ -22,6 +24,8 @@ pub struct Rewriter {
     pub loss: Loss,
     /// Whether `text = number` is an error, which is how a parameter beside text comes to be text.
     pub keeps_text_from_numbers: bool,
+    /// Unset where no file may be read.
+    pub files: Option<JobFiles>,
 }
 
 impl Rewriter {
@@ -39,7 +43,7 @@ impl Rewriter {
     fn fold(&self, node: Expr, simplifier: &ExprSimplifier) -> Result<Expr> {
         match node {
             Expr::Literal(..) => Ok(node),
-            _ if !node.any_column_refs() && !node.is_volatile() => simplifier.simplify(node),
+            _ if is_constant(&node)? => simplifier.simplify(node),
             Expr::ScalarFunction(ScalarFunction { func, args }) => Ok(match func.simplify(args, &self.context)? {
                 ExprSimplifyResult::Simplified(other) => other,
                 ExprSimplifyResult::Original(args) => func.call(args),
@@ -55,4 +59,21 @@ impl Rewriter {
             plain => plain,
         }
     }
+}
+
+fn is_constant(expression: &Expr) -> Result<bool> {
+    let reads_rows = |node: &Expr| {
+        Ok(matches!(
+            node,
+            Expr::Column(_)
+                | Expr::OuterReferenceColumn(..)
+                | Expr::AggregateFunction(_)
+                | Expr::WindowFunction(_)
+                | Expr::ScalarSubquery(_)
+                | Expr::InSubquery(_)
+                | Expr::SetComparison(_)
+                | Expr::Exists(_)
+        ))
+    };
+    Ok(!expression.exists(reads_rows)? && !expression.is_volatile())
 }

@@ -14,7 +14,7 @@ const MICROSECONDS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 const ANY_NUMBER: Type = Type::Decimal { precision: Type::MOST_DIGITS, scale: 18 };
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+pub enum Role {
     Ordered,
     Equated,
     /// One of them becomes the result.
@@ -64,7 +64,7 @@ impl Rewriter {
         Ok(node)
     }
 
-    fn fit<'a>(&self, role: Role, operands: impl IntoIterator<Item = &'a mut Expr>) -> Result<()> {
+    pub fn fit<'a>(&self, role: Role, operands: impl IntoIterator<Item = &'a mut Expr>) -> Result<()> {
         let operands: Vec<&mut Expr> = operands.into_iter().collect();
         let types: Vec<DataType> = operands.iter().map(|operand| self.type_of(operand)).collect();
         let beside = |kind: fn(&DataType) -> bool| types.iter().find(|found| kind(found));

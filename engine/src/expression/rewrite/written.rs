@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Cast, Expr, TryCast, cast, lit};
 use rowpump_connector::schema;
 use rowpump_job::Type;
 
-use super::Rewriter;
+use super::{Rewriter, is_constant};
 use crate::expression::exact_cast::{self, Loss};
 
 impl Rewriter {
@@ -55,6 +55,17 @@ impl Rewriter {
     fn call(&self, ScalarFunction { func, mut args }: ScalarFunction) -> Result<Expr> {
         let first = args.first().map_or(DataType::Null, |first| self.type_of(first));
         match func.name() {
+            "read_file" | "read_text" => {
+                let Some(files) = &self.files else {
+                    return plan_err!("a query reads only its inputs; call `{}` in a `derive` step", func.name());
+                };
+                let starts_with_constant = args.first().map_or(Ok(false), is_constant)?;
+                let texts = args.into_iter().map(|part| exact_cast::cast(part, Type::Text, self.loss));
+                return files.bind(func.name(), texts.collect::<Result<_>>()?, starts_with_constant);
+            }
+            "remove_whitespace" | "trim_whitespace" if !args.is_empty() && first != DataType::Utf8 => {
+                args[0] = exact_cast::cast(args[0].clone(), Type::Text, self.loss)?;
+            }
             // These two would take decimals and whole numbers by way of doubles.
             "nvl" => return self.with_fitting_operands(coalesce(args)),
             "floor" | "ceil" | "round" | "trunc" if first.is_integer() => {

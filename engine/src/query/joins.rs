@@ -1,0 +1,84 @@
+//! Chooses how to join. A hash join cannot spill, so it is kept only where one side is known to fit in
+//! memory; the others sort both sides and merge them.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode, SortMergeJoinExec};
+
+use super::ScanExec;
+
+/// What a hash table needs for each row, beside the row itself.
+const BYTES_FOR_EACH_ENTRY: usize = 40;
+
+#[derive(Debug)]
+pub struct ChooseJoins {
+    /// What the hash tables of one query may hold together.
+    pub most_bytes: usize,
+}
+
+impl PhysicalOptimizerRule for ChooseJoins {
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut left = self.most_bytes;
+        let choose = |node: Arc<dyn ExecutionPlan>| match node.downcast_ref::<HashJoinExec>() {
+            // Only a hash join knows how NOT IN treats NULL.
+            Some(join) if !join.null_aware && !join.contains_projection() => {
+                best(join, &mut left).map(Transformed::yes)
+            }
+            _ => Ok(Transformed::no(node)),
+        };
+        plan.transform_up(choose).data()
+    }
+
+    fn name(&self) -> &str {
+        "choose_joins"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+fn best(join: &HashJoinExec, bytes_left: &mut usize) -> Result<Arc<dyn ExecutionPlan>> {
+    let left = table_bytes(join.left()).unwrap_or(usize::MAX);
+    let right = table_bytes(join.right()).filter(|_| join.join_type().supports_swap()).unwrap_or(usize::MAX);
+    let Some(rest) = bytes_left.checked_sub(left.min(right)) else {
+        return Ok(Arc::new(SortMergeJoinExec::try_new(
+            join.left().clone(),
+            join.right().clone(),
+            join.on().to_vec(),
+            join.filter().cloned(),
+            *join.join_type(),
+            vec![SortOptions::default(); join.on().len()],
+            join.null_equality(),
+        )?));
+    };
+    *bytes_left = rest;
+    match left <= right {
+        true => join.builder().with_partition_mode(PartitionMode::CollectLeft).build_exec(),
+        false => join.swap_inputs(PartitionMode::CollectLeft),
+    }
+}
+
+/// The size of a hash table of the plan's rows, unless it may give more rows than it reads. DataFusion's
+/// statistics are guesses, and this must be a bound.
+fn table_bytes(plan: &Arc<dyn ExecutionPlan>) -> Option<usize> {
+    if let Some(scan) = plan.downcast_ref::<ScanExec>() {
+        let (rows, bytes) = scan.size();
+        // The batches are held beside the one batch that they are copied into.
+        return Some(2 * bytes + rows * BYTES_FOR_EACH_ENTRY);
+    }
+    match (plan.downcast_ref::<AggregateExec>(), &plan.children()[..], plan.cardinality_effect()) {
+        (Some(aggregate), ..) if aggregate.group_expr().is_true_no_grouping() => Some(0),
+        (_, [], _) => (plan.name() != "WorkTableExec").then_some(0),
+        (_, [input], CardinalityEffect::Equal | CardinalityEffect::LowerEqual) => table_bytes(input),
+        _ => None,
+    }
+}
