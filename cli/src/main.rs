@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod console;
+mod explanation;
 mod progress;
 mod report;
 mod setup;

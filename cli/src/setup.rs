@@ -46,13 +46,14 @@ impl Resources {
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |threads| threads.get().into())
     }
 
-    pub fn engine(&self, files: Files, kept: Kept) -> Engine {
+    pub fn engine(&self, files: Files, kept: Kept, scratch: PathBuf) -> Engine {
         let registry =
             Registry::new(Arc::new(kept)).with(files.with_split_bytes(self.split_size.map(|size| size.as_u64())));
         Engine::new(
             registry,
             self.threads(),
             self.memory.map_or(self.threads() * MEMORY_FOR_EACH_THREAD, |size| size.as_u64() as usize),
+            scratch,
         )
     }
 }

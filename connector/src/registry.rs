@@ -1,6 +1,7 @@
 //! The connectors that a worker has.
 
 use std::io::Read;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -22,10 +23,10 @@ pub trait Connector: Send + Sync {
     }
 }
 
-/// The connector that keeps `flight:` outputs, and can hand their parts back.
+/// The connector that keeps `flight:` outputs and exchanges, and can hand their pieces back.
 pub trait Shelf: Connector {
-    /// A part, as an Arrow IPC stream. Fails unless all of it is there.
-    fn fetch(&self, staging: &str, part: &Piece) -> Result<Box<dyn Read + Send>>;
+    /// Some of a piece's bytes. Fails unless all of the piece is there.
+    fn fetch(&self, staging: &str, part: &Piece, range: Range<u64>) -> Result<Box<dyn Read + Send>>;
 }
 
 #[derive(Clone)]

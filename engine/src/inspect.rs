@@ -2,70 +2,56 @@
 
 use std::path::Path;
 
-use arrow::datatypes::SchemaRef;
-use rowpump_connector::Description;
-use rowpump_job::{DestinationKind, Job, Problem, Result, Set};
+use rowpump_job::{DestinationKind, Job, Problem, Result, Source, StepKind};
+use rowpump_proto::Describe;
 
 use crate::Engine;
 use crate::expression::Compiler;
-use crate::plan::Plan;
+use crate::query::Query;
+use crate::unit::Survey;
 
 pub struct Inspection {
-    /// `None` for a set whose source was not opened, or that has problems.
-    pub sets: Vec<Option<SetInspection>>,
+    /// For each family; `None` if its sources were not opened, or it has problems.
+    pub surveys: Vec<Option<Survey>>,
     pub problems: Vec<Problem>,
 }
 
-pub struct SetInspection {
-    pub description: Description,
-    /// For each of the set's outputs.
-    pub schemas: Vec<SchemaRef>,
-}
-
 impl Engine {
-    /// Opens the sources of the sets that `opens` chooses, except for those that the job has yet to write.
-    pub fn inspect(&self, job: &Job, now: i64, threads: usize, opens: impl Fn(usize) -> bool) -> Inspection {
+    /// Opens the sources of the families that `opens` chooses, except for those that the job has yet to write.
+    pub fn inspect(&self, job: &Job, now: i64, opens: impl Fn(usize) -> bool) -> Inspection {
         let compiler = Compiler::new(job, &self.registry, now);
         let mut problems = Vec::new();
-        let sets = job.sets.iter().enumerate().map(|(index, set)| {
-            let expressions = set.steps.iter().flat_map(|step| step.kind.expressions());
-            problems.extend(expressions.filter_map(|expression| compiler.check_syntax(expression).err()));
-            let inspected = (opens(index) && !reads_an_earlier_epoch(job, index))
-                .then(|| self.inspect_set(job, set, now, threads))?;
-            inspected.map_err(|error| problems.extend(error.into_problems(set.source.file.at))).ok()
+        for kind in job.sets().flat_map(|set| &set.steps).map(|step| &step.kind) {
+            problems.extend(kind.expressions().into_iter().filter_map(|written| compiler.check_syntax(written).err()));
+            if let StepKind::Sql(query) = kind {
+                problems.extend(Query::check_syntax(query, &compiler).err());
+            }
+        }
+        let surveys = job.families.iter().enumerate().map(|(index, family)| {
+            let sources = family.sources();
+            let can_open = opens(index) && !sources.iter().any(|(_, source)| is_written_earlier(job, index, source));
+            let describe = Describe { family: index as u32, threads: self.threads as u32, ..Describe::default() };
+            let surveyed = can_open.then(|| self.survey(job, now, &describe))?;
+            surveyed.map_err(|error| problems.extend(error.into_problems(sources[0].1.file.at))).ok()
         });
-        Inspection { sets: sets.collect(), problems }
+        Inspection { surveys: surveys.collect(), problems }
     }
 
     /// So that a mistake in a later set stops the job before the first has committed.
     pub(crate) fn check_later_epochs(&self, job: &Job, now: i64) -> Result<()> {
-        let problems = self.inspect(job, now, 1, |set| !job.epochs[0].contains(&set)).problems;
+        let problems = self.inspect(job, now, |family| !job.epochs[0].contains(&family)).problems;
         if problems.is_empty() { Ok(()) } else { Err(problems.into()) }
-    }
-
-    fn inspect_set(&self, job: &Job, set: &Set, now: i64, threads: usize) -> Result<SetInspection> {
-        let source = self.registry.source(&set.source)?;
-        let description = source.describe(threads)?;
-        let plan = Plan::for_description(
-            self,
-            job,
-            set,
-            now,
-            source.schema(&description.layout)?,
-            !description.splits.is_empty(),
-        )?;
-        Ok(SetInspection { description, schemas: plan.schemas })
     }
 }
 
-fn reads_an_earlier_epoch(job: &Job, set: usize) -> bool {
-    let source = &job.sets[set].source.file.tidied;
+fn is_written_earlier(job: &Job, family: usize, source: &Source) -> bool {
+    let source = &source.file.tidied;
     let searched =
         source.ancestors().find(|folder| !folder.to_string_lossy().contains(['*', '?', '['])).unwrap_or(source);
     let overlaps = |written: &Path| searched.starts_with(written) || written.starts_with(searched);
-    let earlier = job.epochs.iter().take_while(|sets| !sets.contains(&set)).flatten();
-    let mut written = earlier.flat_map(|&earlier| job.destinations_of(&job.sets[earlier]));
-    written.any(|destination| match &job.destinations[destination].kind {
+    let earlier = job.epochs.iter().take_while(|families| !families.contains(&family)).flatten();
+    let mut written = earlier.flat_map(|&earlier| &job.families[earlier].destinations);
+    written.any(|&destination| match &job.destinations[destination].kind {
         DestinationKind::File { file, .. } => overlaps(&file.tidied),
         _ => false,
     })

@@ -2,40 +2,57 @@
 //! destinations through their commit.
 
 mod distributed;
+mod exchange;
 mod expression;
 mod inspect;
+mod join;
+mod keys;
 mod plan;
 mod pump;
 mod query;
+mod rows;
 mod steps;
 mod unit;
 mod unit_exec;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rowpump_connector::{Registry, Stage};
 use rowpump_job::Result;
-use rowpump_proto::Delivery;
+use rowpump_proto::{Delivery, Links};
 use tokio_util::sync::CancellationToken;
 
 pub use self::distributed::{run_remotely, worker_routes};
-pub use self::inspect::{Inspection, SetInspection};
-pub use self::unit::piece;
+pub use self::inspect::Inspection;
+pub use self::steps::lookup::References;
+pub use self::unit::{Survey, piece};
 
 pub struct Engine {
     pub registry: Registry,
-    /// What one unit may hold in its encoders, in bytes.
-    pub unit_memory: usize,
-    /// Unset in a process that has no other workers.
+    pub threads: usize,
+    /// For the whole process, in bytes.
+    pub memory: usize,
+    /// A private folder for what does not fit in memory. It may not exist yet.
+    pub scratch: PathBuf,
+    /// These are unset in a process that has no other workers.
     pub courier: Option<Arc<dyn Courier>>,
+    pub links: Option<Links>,
+    pub url: String,
+    pub references: References,
     /// Cancelled when the coordinator has taken all work off this worker and lets it go.
     pub dismissed: CancellationToken,
 }
 
 impl Engine {
-    /// `memory` is for the whole process, of which the encoders get half.
-    pub fn new(registry: Registry, threads: usize, memory: usize) -> Self {
-        Self { registry, unit_memory: memory / 2 / threads.max(1), courier: None, dismissed: CancellationToken::new() }
+    pub fn new(registry: Registry, threads: usize, memory: usize, scratch: PathBuf) -> Self {
+        let (courier, links, url, references, dismissed) = Default::default();
+        Self { registry, threads: threads.max(1), memory, scratch, courier, links, url, references, dismissed }
+    }
+
+    /// What one unit may hold in its encoders, or of the rows that it joins.
+    fn unit_memory(&self) -> usize {
+        self.memory / 2 / self.threads
     }
 }
 

@@ -1,8 +1,9 @@
 //! `flight:` outputs, kept as Arrow IPC streams. A piece is served where it was staged, and the job's
-//! record is what publishes it.
+//! record is what publishes it. An exchange's pieces lie here too, until their job ends.
 
 use std::collections::HashSet;
 use std::io::Read;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -44,15 +45,21 @@ impl Kept {
 
 impl Connector for Kept {
     fn destination(&self, destination: &DestinationKind) -> Option<Box<dyn Destination>> {
-        matches!(destination, DestinationKind::Flight(_)).then(|| Box::new(self.clone()) as _)
+        matches!(destination, DestinationKind::Flight(_) | DestinationKind::Exchange)
+            .then(|| Box::new(self.clone()) as _)
     }
 }
 
 impl Shelf for Kept {
-    fn fetch(&self, staging: &str, part: &Piece) -> Result<Box<dyn Read + Send>> {
+    fn fetch(&self, staging: &str, part: &Piece, range: Range<u64>) -> Result<Box<dyn Read + Send>> {
         let entry = whole_piece(self.store.as_ref(), &self.path(&[staging, &part.name])?, part);
         let blob = self.store.open(&entry.map_err(|error| error.within("a part of this output is lost"))?)?;
-        Ok(Box::new(std::io::BufReader::with_capacity(256 << 10, BlobReader { blob, offset: 0 })))
+        let length = range.end.saturating_sub(range.start);
+        // A whole part may be large, and is read from start to end anyway.
+        if length < part.bytes {
+            blob.expect(range.clone())?;
+        }
+        Ok(Box::new(BlobReader { blob, offset: range.start }.take(length)))
     }
 }
 

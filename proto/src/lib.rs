@@ -5,7 +5,7 @@ pub mod etcd;
 pub mod flight;
 mod link;
 
-use rowpump_job::{Error, Job, JobText, Result};
+use rowpump_job::{Error, Job, JobText, Result, RowsetPath};
 
 pub use self::errors::{from_status, to_status};
 pub use self::generated::*;
@@ -26,6 +26,7 @@ impl JobSpec {
             text: self.text.clone(),
             params: self.params.clone(),
             run_id: self.id.clone(),
+            chapters: None,
         }
     }
 
@@ -36,6 +37,30 @@ impl JobSpec {
     /// The name of the staging of one of the job's destinations.
     pub fn staging(&self, destination: u32) -> String {
         format!("{}-{}-{destination}", self.id, self.restarts)
+    }
+}
+
+impl From<Vec<RowsetPath>> for description::Chapters {
+    fn from(paths: Vec<RowsetPath>) -> Self {
+        Self { paths: paths.into_iter().map(|names| description::chapters::Path { names }).collect() }
+    }
+}
+
+impl From<description::Chapters> for Vec<RowsetPath> {
+    fn from(chapters: description::Chapters) -> Self {
+        chapters.paths.into_iter().map(|path| path.names).collect()
+    }
+}
+
+impl Start {
+    /// Where the `next` split begins, if `split` began here and covered `extent`.
+    pub fn after(self, split: &description::Split, extent: Extent, next: &description::Split) -> Self {
+        let lines_before = if split.continues { self.lines_before } else { 0 } + extent.lines;
+        Self {
+            offset: if next.continues { extent.ended } else { 0 },
+            lines_before: if next.continues { lines_before } else { 0 },
+            rows_before: if next.counts_on { self.rows_before + extent.rows } else { 0 },
+        }
     }
 }
 
@@ -53,6 +78,7 @@ impl KeptOutput {
             number: number as u32,
             part: self.parts.get(number).cloned(),
             staging: self.staging.clone(),
+            parcel: None,
         }
     }
 }

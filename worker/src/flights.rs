@@ -1,6 +1,7 @@
-//! A worker's Flight service: DoPut stages another worker's piece, and DoGet serves a kept part.
+//! A worker's Flight service: DoPut stages another worker's piece, and DoGet serves a kept part or a
+//! parcel of an exchange.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
@@ -16,7 +17,7 @@ use rowpump_connector::{Piece, Shelf};
 use rowpump_engine::Engine;
 use rowpump_job::{Error, Result, crash_point};
 use rowpump_proto::flight::{Flights, Stream};
-use rowpump_proto::{Delivery, Ticket, from_status, to_status};
+use rowpump_proto::{Delivery, Parcel, Ticket, from_status, to_status};
 use tonic::Streaming;
 
 pub struct WorkerFlights(pub Arc<Engine>);
@@ -30,8 +31,8 @@ pub fn read_part(
         ticket.part.as_ref().ok_or_else(|| Error::invalid("this ticket is for the coordinator"))?,
     );
     let damaged = |cause: &dyn std::fmt::Display| Error::data(format!("a part of this output is damaged: {cause}"));
-    let mut batches =
-        StreamReader::try_new(shelf.fetch(&ticket.staging, &part)?, None).map_err(|error| damaged(&error))?;
+    let mut batches = StreamReader::try_new_buffered(shelf.fetch(&ticket.staging, &part, 0..part.bytes)?, None)
+        .map_err(|error| damaged(&error))?;
     let (schema, mut rows_left) = (batches.schema(), part.rows);
     let checked = std::iter::from_fn(move || match batches.next() {
         Some(batch) => Some(
@@ -50,9 +51,29 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }
 
+impl WorkerFlights {
+    /// The bytes go as they are stored, so that they are decoded once, and no row is too large for a message.
+    async fn send_parcel(&self, parcel: Parcel) -> Result<Stream<FlightData>> {
+        const MESSAGE_BYTES: u64 = 512 << 10;
+        let engine = self.0.clone();
+        let bytes = blocking(move || engine.stored_parcel(&parcel)).await?;
+        let messages = stream::try_unfold(bytes, |mut bytes| {
+            blocking(move || {
+                let mut body = Vec::with_capacity(MESSAGE_BYTES as usize);
+                bytes.by_ref().take(MESSAGE_BYTES).read_to_end(&mut body)?;
+                Ok((!body.is_empty()).then(|| (FlightData::new().with_data_body(body), bytes)))
+            })
+        });
+        Ok(messages.map_err(to_status).boxed())
+    }
+}
+
 #[tonic::async_trait]
 impl Flights for WorkerFlights {
     async fn get(&self, ticket: Ticket) -> Result<Stream<FlightData>> {
+        if let Some(parcel) = ticket.parcel {
+            return self.send_parcel(parcel).await;
+        }
         let shelf = self.0.registry.shelf.clone();
         let (schema, batches) = blocking(move || read_part(shelf.as_ref(), &ticket)).await?;
         let batches = stream::try_unfold(batches, |mut batches| {

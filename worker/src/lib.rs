@@ -33,7 +33,9 @@ pub struct Worker {
 impl Worker {
     /// Serves until the coordinator lets it go, which `stop` asks for.
     pub async fn serve(self, listener: Listener, stop: CancellationToken) -> Result<()> {
-        let engine = Arc::new(Engine { courier: Some(Arc::new(FlightCourier(self.links))), ..self.engine });
+        let courier = Arc::new(FlightCourier(self.links.clone()));
+        let (links, url) = (Some(self.links), listener.url.clone());
+        let engine = Arc::new(Engine { courier: Some(courier), links, url, ..self.engine });
         let routes = rowpump_engine::worker_routes(engine.clone())
             .add_service(flight::server(flights::WorkerFlights(engine.clone())));
         let info = WorkerInfo { url: listener.url.clone(), ..self.info };

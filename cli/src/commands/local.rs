@@ -26,7 +26,7 @@ async fn execute(spec: JobSpec, local: &Local) -> Result<JobStatus> {
     private_folder(&folder).map_err(|error| {
         Error::environment(format!("{error}; choose another folder for run logs with ROWPUMP_DATA_DIR"))
     })?;
-    let engine = Arc::new(local.resources.engine(Files::default(), kept));
+    let engine = Arc::new(local.resources.engine(Files::default(), kept, folder.join("scratch")));
     let worker = WorkerInfo {
         name: "local".into(),
         threads: local.resources.threads() as u32,

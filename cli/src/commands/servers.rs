@@ -69,19 +69,17 @@ pub async fn worker(arguments: &Worker, console: &Console) -> Result<Exit> {
             listener.url.rsplit(':').next().unwrap_or_default()
         )
     });
+    let folder = arguments.data_dir.path()?.join("workers").join(&name);
     let (kept, _claim) = match &arguments.output_store {
         Some(store) if rowpump_job::is_s3(store) => (Kept::new(store, Reach::Shared), None),
         Some(store) => (Kept::new(&std::path::absolute(store)?, Reach::Shared), None),
-        None => {
-            let folder = arguments.data_dir.path()?.join("workers").join(&name);
-            (Kept::new(&folder.join("outputs"), Reach::Private), Some(claim(&folder, &name)?))
-        }
+        None => (Kept::new(&folder.join("outputs"), Reach::Private), Some(claim(&folder, &name)?)),
     };
     let (labels, threads) = (arguments.labels.iter().cloned().collect(), arguments.resources.threads() as u32);
     let info = WorkerInfo { name, labels, threads, version: VERSION.into(), ..WorkerInfo::default() };
     let worker = rowpump_worker::Worker {
         info,
-        engine: arguments.resources.engine(files, kept),
+        engine: arguments.resources.engine(files, kept, folder.join("scratch")),
         etcd,
         links,
         grace: arguments.grace,

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use rowpump_job::{Error, Result, Set};
+use rowpump_job::{Error, Result, Set, StepKind};
 use rowpump_proto::fact::{self, Fact as Kind};
 use rowpump_proto::{Counts, Nothing, Piece};
 
+use super::status::{unread_rejects, written};
 use super::{Phase, Run, Task};
 use crate::Micros;
 use crate::roster::Roster;
@@ -34,11 +35,19 @@ impl Run {
                     .named(&piece.worker)
                     .is_some_and(|holder| holder.info.incarnation == piece.incarnation && !holder.is_leaving())
             };
-            self.void(|piece| opened.get(&(piece.destination as usize)) == Some(&true) && !is_safe(piece));
+            let finished = self.epoch_families().filter(|(_, splits)| splits.is_finished());
+            let spent: Vec<usize> = finished.flat_map(|(family, _)| self.job.families[family].exchange).collect();
+            self.void(|piece| {
+                let destination = piece.destination as usize;
+                opened.get(&destination) == Some(&true) && !spent.contains(&destination) && !is_safe(piece)
+            });
         }
     }
 
     fn step(&mut self, roster: &Roster, now: Micros) {
+        if std::mem::take(&mut self.is_audit_due) {
+            self.audit(roster);
+        }
         match self.phase {
             Phase::Pumping => self.judge_pumping(roster),
             Phase::Ended
@@ -67,14 +76,14 @@ impl Run {
         if self.cancel_asked {
             return self.fail(Error::cancelled(), None);
         }
-        let failure = self.epoch_sets().find_map(|(_, splits)| splits.failure()).cloned();
+        let failure = self.epoch_families().find_map(|(_, splits)| splits.failure()).cloned();
         if let Some(mut partial) = failure {
             let receipt = partial.receipt.get_or_insert_default();
             receipt.first_reject.clear();
             return self.fail(receipt.failure.take().unwrap_or_default().into(), Some(partial));
         }
         let is_finished =
-            self.epoch_sets().all(|(_, splits)| splits.is_finished()) && self.beginning_tasks().is_empty();
+            self.epoch_families().all(|(_, splits)| splits.is_finished()) && self.beginning_tasks().is_empty();
         match self.check_rejects(is_finished).and_then(|()| if is_finished { self.check_balance() } else { Ok(()) }) {
             Err(error) => self.fail(error, None),
             Ok(()) if is_finished => {
@@ -94,39 +103,46 @@ impl Run {
             })
         };
         // Under types that are still too narrow, rejects may not be real.
-        let counted = |splits: &super::Splits| if splits.widenings.is_empty() { splits.errors } else { 0 };
-        let read = |set: usize| is_finished.then(|| self.counts(set).read);
-        for (index, splits) in self.epoch_sets() {
-            let set = &self.job.sets[index];
-            let in_set = |cause| too_many(cause).within(format!("set `{}`", set.name));
-            set.max_errors.map_or(Ok(()), |limit| limit.check(counted(splits), read(index))).map_err(in_set)?;
-            if is_finished
-                && set.max_errors.or(self.job.max_errors).is_none()
-                && splits.errors > 0
-                && delivered(set, &self.counts(index)) == 0
-            {
-                return Err(in_set(format!(
-                    "{} rows were rejected and none delivered (to allow that, set `max_errors`)",
-                    splits.errors
-                )));
+        let counted = self.families.iter().enumerate().filter_map(|(family, splits)| {
+            splits.as_ref().filter(|splits| splits.widenings.is_empty()).map(|splits| (family, splits))
+        });
+        let (mut errors, mut all_read) = (0, is_finished.then_some(0));
+        for (family, splits) in counted {
+            let totals = if is_finished { self.counts(family) } else { Vec::new() };
+            for (index, set) in self.job.families[family].sets.iter().enumerate() {
+                let (rejected, counts) = (splits.errors.get(index).copied().unwrap_or(0), totals.get(index));
+                let in_set = |cause| too_many(cause).within(format!("set `{}`", set.name));
+                let read = counts.map(|counts| counts.read);
+                set.max_errors.map_or(Ok(()), |limit| limit.check(rejected, read)).map_err(in_set)?;
+                if set.max_errors.or(self.job.max_errors).is_none()
+                    && rejected > 0
+                    && counts.is_some_and(|counts| delivered(set, counts) == 0)
+                {
+                    return Err(in_set(format!(
+                        "{rejected} rows were rejected and none delivered (to allow that, set `max_errors`)"
+                    )));
+                }
+                errors += rejected;
+                all_read = all_read.zip(read).map(|(before, read)| before + read);
             }
         }
-        let (errors, all_read) = (self.sets.iter().flatten().map(counted).sum(), (0..self.sets.len()).map(read).sum());
         self.job.max_errors.map_or(Ok(()), |limit| limit.check(errors, all_read)).map_err(too_many)
     }
 
     /// The workers balance each step. This balances what the steps sent with what was staged.
     fn check_balance(&self) -> Result<()> {
-        for (index, _) in self.epoch_sets() {
-            let (set, counts) = (&self.job.sets[index], self.counts(index));
-            let sent = set.writes().map(|(step, destination)| {
-                (destination, counts.outputs[step.input] - counts.outputs[step.component.error_output])
-            });
-            let sent: BTreeMap<usize, u64> = sent
-                .chain(self.job.exception_file(set).map(|file| (file, super::status::unread_rejects(set, &counts))))
-                .collect();
-            for destination in self.job.destinations_of(set) {
-                let (sent, staged) = (sent[&destination], self.staged_rows(index, destination));
+        for (index, _) in self.epoch_families() {
+            let family = &self.job.families[index];
+            let mut sent: BTreeMap<usize, u64> = BTreeMap::new();
+            for (set, counts) in family.sets.iter().zip(self.counts(index)) {
+                let writes = set.writes().filter(|(step, _)| matches!(step.kind, StepKind::Write(_)));
+                let writes = writes.map(|(step, destination)| (destination, written(step, &counts)));
+                let rejects = self.job.exception_file(set).map(|file| (file, unread_rejects(set, &counts)));
+                writes.chain(rejects).for_each(|(destination, rows)| *sent.entry(destination).or_default() += rows);
+            }
+            for &destination in family.destinations.iter().filter(|&&destination| !self.is_exchange(destination)) {
+                let (sent, staged) =
+                    (sent.get(&destination).copied().unwrap_or(0), self.staged_rows(index, destination));
                 if sent != staged {
                     return Err(Error::internal(format!(
                         "{sent} rows were sent to `{}` but {staged} were staged",
@@ -174,8 +190,9 @@ impl Run {
     }
 }
 
-/// The rows that reached a destination without ever having been an error.
+/// The rows that reached a destination without ever having been an error. A set that only passes its rows
+/// through to their children delivers them all.
 fn delivered(set: &Set, counts: &Counts) -> u64 {
-    let good_writes = set.writes().filter(|(step, _)| !set.outputs[step.input].carries_rejects);
-    good_writes.map(|(step, _)| counts.outputs[step.input] - counts.outputs[step.component.error_output]).sum()
+    let good_writes = set.writes().filter(|(step, _)| !set.outputs[step.inputs[0]].carries_rejects);
+    if set.steps.is_empty() { counts.outputs[0] } else { good_writes.map(|(step, _)| written(step, counts)).sum() }
 }

@@ -24,10 +24,10 @@ impl Doubt {
 }
 
 impl Run {
-    pub(super) fn compare(&mut self, set: usize, worker: &str, version: &str) {
-        let is_same = self.sets[set].as_ref().is_some_and(|splits| splits.description.version == version);
-        let source = format!("the source of set `{}`", self.job.sets[set].name);
-        match (self.doubts.get(&set), is_same) {
+    pub(super) fn compare(&mut self, family: usize, worker: &str, version: &str) {
+        let is_same = self.families[family].as_ref().is_some_and(|splits| splits.description.version == version);
+        let source = format!("the source of set `{}`", self.job.families[family].name);
+        match (self.doubts.get(&family), is_same) {
             (Some(Doubt::Resumed), false) => {
                 self.fail(
                     Error::environment(format!(
@@ -37,13 +37,13 @@ impl Run {
                 );
             }
             (Some(Doubt::SeenOnlyBy(first)), false) if first != worker => {
-                self.doubts.insert(set, Doubt::DisputedBy(worker.into()));
+                self.doubts.insert(family, Doubt::DisputedBy(worker.into()));
             }
             (Some(Doubt::DisputedBy(other)), true) if other != worker => {
                 let cause = format!("`{worker}` and `{other}` do not see the same files");
                 self.fail(Error::environment(format!("{source} differs from one worker to another: {cause}")), None);
             }
-            _ => drop(self.doubts.remove(&set)),
+            _ => drop(self.doubts.remove(&family)),
         }
     }
 }

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rowpump_job::{DestinationKind, Error, ErrorKind, Job, Result};
 use rowpump_proto::fact::{self, Fact as Kind};
-use rowpump_proto::{Fact, JobSpec, JobStatus, KeptOutput, Nothing, Piece, State, failure};
+use rowpump_proto::{Description, Fact, JobSpec, JobStatus, KeptOutput, Nothing, Piece, State, failure};
 
 use self::comparison::Doubt;
 use self::outcome::Retry;
@@ -43,8 +43,8 @@ pub struct Run {
     pub queued: Micros,
     epoch: usize,
     phase: Phase,
-    /// For each set, once it is described.
-    sets: Vec<Option<Splits>>,
+    /// For each family of sets, once it is described.
+    families: Vec<Option<Splits>>,
     /// The destinations that have staging, each with whether that is private to each worker.
     opened: BTreeMap<usize, bool>,
     /// By destination: the place that it replaces, with links followed, or nothing.
@@ -62,7 +62,9 @@ pub struct Run {
     // The rest is not stored: a new leader finds it out again.
     writes: Vec<Write>,
     is_checked: bool,
-    /// The sets whose sources are to be compared with their descriptions, and why.
+    /// Whether work has been undone, so that pieces that were no longer needed may be again.
+    is_audit_due: bool,
+    /// The families whose sources are to be compared with their descriptions, and why.
     doubts: BTreeMap<usize, Doubt>,
     /// The destinations to open again after a resumption.
     to_reopen: BTreeSet<usize>,
@@ -112,8 +114,8 @@ impl Run {
         if !settings.is_cluster {
             job.destinations.iter_mut().for_each(|destination| destination.workers.clear());
         }
-        let sets = job.sets.iter().map(|_| None).collect();
-        Self { spec: spec.clone(), queued: spec.submitted_micros, job, sets, settings, ..Self::default() }
+        let families = job.families.iter().map(|_| None).collect();
+        Self { spec: spec.clone(), queued: spec.submitted_micros, job, families, settings, ..Self::default() }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -176,7 +178,7 @@ impl Run {
 
     fn fail(&mut self, error: Error, partial: Option<fact::Accepted>) {
         let has_work_to_keep =
-            self.epoch > 0 || self.epoch_sets().any(|(_, splits)| splits.accepted().next().is_some());
+            self.epoch > 0 || self.epoch_families().any(|(_, splits)| splits.accepted().next().is_some());
         let keeps_staging = self.could_resume_after(error.kind) && has_work_to_keep;
         // Those were written when it failed before, and a later job's may have replaced them since.
         let skips_rejects = self.has_ended() || self.doubts.values().any(|doubt| *doubt == Doubt::Resumed);
@@ -214,22 +216,26 @@ impl Run {
     fn apply(&mut self, fact: Kind) {
         match fact {
             Kind::Submitted(_) => {}
-            Kind::Described(fact::Described { set, description }) => {
-                let wanted = self.job.sets[set as usize].source.rows.clone();
-                (self.sets[set as usize], self.is_checked) =
-                    (Some(Splits::new(description.unwrap_or_default(), wanted)), true);
+            Kind::Described(fact::Described { family, description }) => {
+                self.learn_chapters(description.as_ref());
+                (self.families[family as usize], self.is_checked) =
+                    (Some(Splits::new(description.unwrap_or_default())), true);
             }
-            Kind::Widened(fact::Described { set, description }) => {
-                self.stop(|task| matches!(task, Task::Read { set: reading, .. } if *reading == set as usize));
-                self.with_splits(set, |splits| splits.widen(description.unwrap_or_default()));
+            Kind::Widened(fact::Described { family, description }) => {
+                self.stop(|task| matches!(task, Task::Read { family: reading, .. } if *reading == family as usize));
+                self.learn_chapters(description.as_ref());
+                self.with_splits(family, |splits| splits.widen(description.unwrap_or_default()));
             }
             Kind::Opened(fact::Opened { destination, is_private, replaces }) => {
                 self.replaces.insert(destination as usize, replaces);
                 self.opened.insert(destination as usize, is_private);
             }
-            Kind::Accepted(accepted) => self.with_splits(accepted.set, |splits| splits.accept(accepted)),
-            Kind::Voided(fact::Voided { set, split }) => {
-                self.with_splits(set, |splits| splits.void(split as usize));
+            Kind::Accepted(accepted) => self.with_splits(accepted.family, |splits| splits.accept(accepted)),
+            Kind::Voided(fact::Voided { family, split }) => {
+                let mut later = usize::MAX;
+                self.with_splits(family, |splits| later = splits.void(split as usize));
+                self.stop(|task| matches!(*task, Task::Read { family: of, split, .. } if of == family as usize && split >= later));
+                self.is_audit_due = true;
                 if self.phase == Phase::Preparing {
                     self.enter(Phase::Pumping);
                 }
@@ -240,7 +246,7 @@ impl Run {
             }
             Kind::Published(_) => self.publish(),
             Kind::Closed(_) => {
-                self.opened.retain(|destination, _| !self.decision.contains_key(&(*destination as u32)));
+                self.closing().iter().for_each(|destination| _ = self.opened.remove(destination));
                 self.epoch += 1;
                 self.enter(Phase::Pumping);
             }
@@ -255,7 +261,7 @@ impl Run {
                 }
                 if !status.resumable {
                     self.superseded = Some(1..self.next_fact - 1).filter(|facts| !facts.is_empty());
-                    self.sets.iter_mut().for_each(|splits| *splits = None);
+                    self.families.iter_mut().for_each(|splits| *splits = None);
                 }
                 self.spec.restarts = status.restarts;
                 (self.kept, self.ended) = (std::mem::take(&mut status.kept), Some(status));
@@ -271,6 +277,15 @@ impl Run {
                     .for_each(|old| old.clone_from(&part));
             }
             Kind::Expired(_) => self.enter(Phase::Expiring),
+        }
+    }
+
+    /// The worker that found the chapters has seen that the job is valid with them.
+    fn learn_chapters(&mut self, description: Option<&Description>) {
+        let chapters = description.and_then(|description| description.chapters.clone());
+        if let Some(Ok(job)) = chapters.map(|chapters| self.job.with_chapters(chapters.into())) {
+            self.job.families = job.families;
+            self.job.destinations.iter_mut().zip(job.destinations).for_each(|(known, bound)| known.name = bound.name);
         }
     }
 
@@ -301,8 +316,8 @@ impl Run {
         let again = self.epoch_destinations();
         self.landed.retain(|destination| !again.contains(destination));
         self.kept.retain(|kept| !again.contains(&(kept.destination as usize)));
-        self.sets.iter_mut().flatten().for_each(Splits::forget_unrecorded);
-        self.doubts = self.epoch_sets().map(|(set, _)| (set, Doubt::Resumed)).collect();
+        self.families.iter_mut().flatten().for_each(Splits::forget_unrecorded);
+        self.doubts = self.epoch_families().map(|(family, _)| (family, Doubt::Resumed)).collect();
         (self.to_reopen, self.restaged) = (again, BTreeSet::new());
         self.enter(Phase::Pumping);
     }
@@ -319,17 +334,17 @@ impl Run {
         self.stopped.extend(self.running.extract_if(.., |task, _| is_unwanted(task)).map(|(_, attempt)| attempt));
     }
 
-    fn with_splits(&mut self, set: u32, change: impl FnOnce(&mut Splits)) {
-        self.sets.get_mut(set as usize).into_iter().flatten().next().map(change);
+    fn with_splits(&mut self, family: u32, change: impl FnOnce(&mut Splits)) {
+        self.families.get_mut(family as usize).into_iter().flatten().next().map(change);
     }
 
-    fn sets_of_epoch(&self) -> &[usize] {
+    fn families_of_epoch(&self) -> &[usize] {
         self.job.epochs.get(self.epoch).map_or(&[], Vec::as_slice)
     }
 
     /// Those that have been described.
-    fn epoch_sets(&self) -> impl Iterator<Item = (usize, &Splits)> {
-        self.sets_of_epoch().iter().filter_map(|&set| Some((set, self.sets[set].as_ref()?)))
+    fn epoch_families(&self) -> impl Iterator<Item = (usize, &Splits)> {
+        self.families_of_epoch().iter().filter_map(|&family| Some((family, self.families[family].as_ref()?)))
     }
 
     fn is_last_epoch(&self) -> bool {
@@ -338,8 +353,9 @@ impl Run {
 
     /// The job's own exception file is among those of every epoch, since it takes rejects from all of them.
     fn epoch_destinations(&self) -> BTreeSet<usize> {
-        let of_sets = self.sets_of_epoch().iter().flat_map(|&set| self.job.destinations_of(&self.job.sets[set]));
-        of_sets.chain(self.job.errors.filter(|errors| self.opened.contains_key(errors))).collect()
+        let of_families =
+            self.families_of_epoch().iter().flat_map(|&family| self.job.families[family].destinations.clone());
+        of_families.chain(self.job.errors.filter(|errors| self.opened.contains_key(errors))).collect()
     }
 
     /// The destinations that the next decision publishes. After a failure, those are the exception files
@@ -348,19 +364,29 @@ impl Run {
         let mut destinations = self.epoch_destinations();
         destinations.retain(|&destination| match &self.failed {
             Some(failed) => {
-                let is_exception_file =
-                    self.job.sets.iter().any(|set| self.job.exception_file(set) == Some(destination));
+                let is_exception_file = self.job.sets().any(|set| self.job.exception_file(set) == Some(destination));
                 is_exception_file && !failed.skips_rejects && !self.pieces(destination).is_empty()
             }
+            None if self.is_exchange(destination) => false,
             None => self.job.errors != Some(destination) || self.is_last_epoch(),
         });
         destinations
     }
 
+    fn is_exchange(&self, destination: usize) -> bool {
+        matches!(self.job.destinations[destination].kind, DestinationKind::Exchange)
+    }
+
+    /// The destinations whose staging is done with once the epoch is published.
+    fn closing(&self) -> BTreeSet<usize> {
+        let exchanges = self.families_of_epoch().iter().flat_map(|&family| self.job.families[family].exchange);
+        self.decision.keys().map(|&destination| destination as usize).chain(exchanges).collect()
+    }
+
     /// In source order. Of a cancelled job, only those of the epochs that have landed.
     fn pieces(&self, destination: usize) -> Vec<Piece> {
-        let sets = self.job.epochs.iter().take(self.epoch + usize::from(!self.is_cancelled())).flatten();
-        let accepted = sets.flat_map(|&set| &self.sets[set]).flat_map(Splits::accepted);
+        let families = self.job.epochs.iter().take(self.epoch + usize::from(!self.is_cancelled())).flatten();
+        let accepted = families.flat_map(|&family| &self.families[family]).flat_map(Splits::accepted);
         let receipts = accepted.chain(self.failed.iter().flat_map(|failed| &failed.partial)).map(receipt);
         let mut pieces: Vec<Piece> = receipts
             .flat_map(|receipt| &receipt.pieces)
@@ -373,7 +399,7 @@ impl Run {
 
     fn schema(&self, destination: usize) -> Vec<u8> {
         let mut known =
-            self.sets.iter().flatten().filter_map(|splits| splits.description.schemas.get(&(destination as u32)));
+            self.families.iter().flatten().filter_map(|splits| splits.description.schemas.get(&(destination as u32)));
         known.next().cloned().unwrap_or_default()
     }
 }

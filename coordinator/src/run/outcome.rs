@@ -65,28 +65,31 @@ impl Run {
         }
         match task {
             Task::Check => self.is_checked = true,
-            Task::Describe { set } => {
-                self.record(Kind::Described(fact::Described { set: set as u32, description: receipt.description }));
+            Task::Describe { family } => {
+                self.record(Kind::Described(fact::Described {
+                    family: family as u32,
+                    description: receipt.description,
+                }));
                 if self.settings.is_cluster {
-                    self.doubts.insert(set, Doubt::SeenOnlyBy(attempt.worker.name.clone()));
+                    self.doubts.insert(family, Doubt::SeenOnlyBy(attempt.worker.name.clone()));
                 }
             }
-            Task::Compare { set } => {
-                self.compare(set, &attempt.worker.name, &receipt.description.unwrap_or_default().version)
+            Task::Compare { family } => {
+                self.compare(family, &attempt.worker.name, &receipt.description.unwrap_or_default().version)
             }
-            Task::Widen { set } => {
-                self.record(Kind::Widened(fact::Described { set: set as u32, description: receipt.description }))
+            Task::Widen { family } => {
+                self.record(Kind::Widened(fact::Described { family: family as u32, description: receipt.description }))
             }
-            Task::Read { set, split, purpose } => {
+            Task::Read { family, split, purpose } => {
                 let result = fact::Accepted {
-                    set: set as u32,
+                    family: family as u32,
                     split: split as u32,
                     worker: attempt.worker.name.clone(),
                     start: attempt.start,
                     receipt: Some(receipt),
                 };
                 for mut accepted in
-                    self.sets[set].as_mut().map(|splits| splits.hear(purpose, result)).unwrap_or_default()
+                    self.families[family].as_mut().map(|splits| splits.hear(purpose, result)).unwrap_or_default()
                 {
                     let example = accepted.receipt.as_mut().map(|receipt| std::mem::take(&mut receipt.first_reject));
                     if self.first_reject.is_empty() {
@@ -207,9 +210,10 @@ impl Run {
 
     /// Voids the epoch's receipts that have such a piece, so that their splits are read again.
     pub(super) fn void(&mut self, is_lost: impl Fn(&rowpump_proto::Piece) -> bool) {
-        let accepted = self.epoch_sets().flat_map(|(_, splits)| splits.accepted());
+        let accepted = self.epoch_families().flat_map(|(_, splits)| splits.accepted());
         let lost = accepted.filter(|accepted| receipt_of(accepted).pieces.iter().any(&is_lost));
-        for voided in lost.map(|accepted| fact::Voided { set: accepted.set, split: accepted.split }).collect::<Vec<_>>()
+        for voided in
+            lost.map(|accepted| fact::Voided { family: accepted.family, split: accepted.split }).collect::<Vec<_>>()
         {
             self.record(Kind::Voided(voided));
         }

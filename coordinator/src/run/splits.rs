@@ -1,10 +1,10 @@
-//! One set's splits, and the chain that says where each begins.
+//! The splits of one family of sets, and the chain that says where each begins.
 //!
 //! Splits are first read side by side, each from a guess at its start. A receipt counts only if it began
 //! where the split before it ended. Once a guess proves wrong, or a reader needs line or row numbers, the
-//! set turns careful: a quick pass locates the splits, and each is read from its known start.
-
-use std::ops::Range;
+//! family turns careful: a quick pass locates the splits, and each is read from its known start.
+//!
+//! A split of a later phase waits until all of the earlier phases' are finished.
 
 use rowpump_proto::fact::Accepted;
 use rowpump_proto::read::Purpose;
@@ -17,12 +17,10 @@ const LOOK_AHEAD: usize = 4096;
 pub struct Splits {
     pub description: Description,
     states: Vec<SplitState>,
-    /// The source's rows that are wanted. Unless that is all, every split needs to know the rows before it.
-    wanted: Range<u64>,
-    is_limited: bool,
     is_careful: bool,
     first_unfinished: usize,
-    pub errors: u64,
+    /// By set.
+    pub errors: Vec<u64>,
     /// While this has any, the inferred types are too narrow, and the rest of the source is being probed.
     pub widenings: Vec<Vec<u8>>,
     /// The earliest split that failed on its data. It counts once those before it are finished.
@@ -49,13 +47,25 @@ impl SplitState {
 }
 
 impl Splits {
-    pub fn new(description: Description, wanted: Range<u64>) -> Self {
-        let is_limited = wanted != rowpump_job::Source::ALL_ROWS;
+    pub fn new(description: Description) -> Self {
         let states = description.splits.iter().enumerate().map(|(index, split)| {
-            let stands_alone = index == 0 || !(split.continues || is_limited);
+            let stands_alone = index == 0 || !(split.continues || split.counts_on);
             SplitState { start: stands_alone.then(Start::default), ..SplitState::default() }
         });
-        Self { states: states.collect(), description, wanted, is_limited, is_careful: is_limited, ..Self::default() }
+        let is_careful = description.splits.iter().any(|split| split.counts_on);
+        Self { states: states.collect(), description, is_careful, ..Self::default() }
+    }
+
+    /// The first split of a later phase than this split's.
+    fn end_of_phase(&self, split: usize) -> usize {
+        let splits = &self.description.splits;
+        splits.get(split).map_or(split, |split| splits.partition_point(|other| other.phase <= split.phase))
+    }
+
+    pub fn before_phase_of(&self, split: usize) -> impl Iterator<Item = &Accepted> {
+        let splits = &self.description.splits;
+        let first = splits.partition_point(|other| other.phase < splits[split].phase);
+        self.states[..first].iter().flat_map(|state| &state.accepted)
     }
 
     pub fn start(&self, split: usize) -> Option<Start> {
@@ -71,8 +81,8 @@ impl Splits {
     }
 
     pub fn is_ready_to_widen(&self) -> bool {
-        !self.widenings.is_empty()
-            && self.states[self.first_unfinished..].iter().all(|state| state.is_finished() || state.is_probed)
+        let of_phase = &self.states[self.first_unfinished..self.end_of_phase(self.first_unfinished)];
+        !self.widenings.is_empty() && of_phase.iter().all(|state| state.is_finished() || state.is_probed)
     }
 
     pub fn failure(&self) -> Option<&Accepted> {
@@ -81,7 +91,8 @@ impl Splits {
 
     /// In the order in which it should be done. Some of it may be under way.
     pub fn work(&self) -> impl Iterator<Item = (usize, Purpose)> {
-        let end = self.failure.as_ref().map_or(self.states.len(), |failure| failure.split as usize);
+        let failed = self.failure.as_ref().map_or(usize::MAX, |failure| failure.split as usize);
+        let end = self.end_of_phase(self.first_unfinished).min(failed);
         (self.first_unfinished..end.min(self.first_unfinished + LOOK_AHEAD)).flat_map(|index| {
             let state = &self.states[index];
             let is_known = state.start.is_some();
@@ -139,9 +150,10 @@ impl Splits {
     fn follow_chain(&mut self, from: usize) -> Vec<Accepted> {
         let mut confirmed = Vec::new();
         for index in from..self.states.len() {
-            let (state, continues) = (&mut self.states[index], self.description.splits[index].continues);
+            let (state, splits) = (&mut self.states[index], &self.description.splits[index..]);
+            let continues = splits[0].continues;
             let Some(start) = state.start else { break };
-            if start.rows_before >= self.wanted.end {
+            if splits[0].last_row.is_some_and(|last| start.rows_before >= last) {
                 (state.is_skipped, state.extent) =
                     (true, Some(Extent { began: start.offset, ended: start.offset, lines: 0, rows: 0 }));
             }
@@ -151,12 +163,8 @@ impl Splits {
                 break;
             }
             confirmed.extend(state.unconfirmed.take().map(|result| Accepted { start: Some(start), ..result }));
-            let lines_before = if continues { start.lines_before } else { 0 } + extent.lines;
-            let rows_before = if self.is_limited { start.rows_before + extent.rows } else { 0 };
             match self.states.get_mut(index + 1) {
-                Some(next) if next.start.is_none() => {
-                    next.start = Some(Start { offset: extent.ended, lines_before, rows_before })
-                }
+                Some(next) if next.start.is_none() => next.start = Some(start.after(&splits[0], extent, &splits[1])),
                 _ => break,
             }
         }
@@ -171,7 +179,9 @@ impl Splits {
 
     pub fn accept(&mut self, accepted: Accepted) {
         let index = accepted.split as usize;
-        self.errors += errors(&accepted);
+        let counts = &receipt(&accepted).counts;
+        self.errors.resize(self.errors.len().max(counts.len()), 0);
+        self.errors.iter_mut().zip(counts).for_each(|(errors, counts)| *errors += counts.errors);
         let state = &mut self.states[index];
         (state.start, state.extent) =
             (accepted.start, state.extent.or(accepted.receipt.as_ref().and_then(|receipt| receipt.extent)));
@@ -180,16 +190,30 @@ impl Splits {
         self.follow_chain(index);
     }
 
-    pub fn void(&mut self, split: usize) {
-        self.errors -= self.states[split].accepted.take().as_ref().map_or(0, errors);
+    /// Also voids all of the later phases, and returns where those begin.
+    pub fn void(&mut self, split: usize) -> usize {
+        let later = self.end_of_phase(split);
+        for index in [split].into_iter().chain(later..self.states.len()) {
+            let state = &mut self.states[index];
+            state.unconfirmed = None;
+            for accepted in state.accepted.take().iter() {
+                self.errors.iter_mut().zip(&receipt(accepted).counts).for_each(|(errors, own)| *errors -= own.errors);
+            }
+        }
+        self.failure.take_if(|failure| failure.split as usize >= later);
         self.first_unfinished = self.first_unfinished.min(split);
+        later
     }
 
-    /// Forgets all that was read under the old types. Where the splits begin still holds.
+    /// Forgets all that was read under the old types. Where the splits begin still holds, unless there are new ones.
     pub fn widen(&mut self, wider: Description) {
+        if !wider.splits.is_empty() {
+            *self = Self::new(wider);
+            return;
+        }
         (self.description.layout, self.description.schemas) = (wider.layout, wider.schemas);
         self.states.iter_mut().for_each(|state| state.accepted = None);
-        (self.first_unfinished, self.errors) = (0, 0);
+        (self.first_unfinished, self.errors) = (0, Vec::new());
         self.forget_unrecorded();
         self.pass_finished();
     }
@@ -203,8 +227,4 @@ impl Splits {
 pub fn receipt(accepted: &Accepted) -> &Receipt {
     static NONE: std::sync::LazyLock<Receipt> = std::sync::LazyLock::new(Receipt::default);
     accepted.receipt.as_ref().unwrap_or(&NONE)
-}
-
-fn errors(accepted: &Accepted) -> u64 {
-    receipt(accepted).counts.as_ref().map_or(0, |counts| counts.errors)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rowpump_job::{Error, Set};
+use rowpump_job::{Error, Set, Step};
 use rowpump_proto::fact::Accepted;
 use rowpump_proto::read::Purpose;
 use rowpump_proto::{Counts, JobStatus, SetStatus, State, Tally, WorkerTally};
@@ -16,7 +16,9 @@ impl Run {
     pub fn summary(&self, now: Micros) -> JobStatus {
         let state = match (&self.ended, self.phase) {
             (Some(status), _) => status.state(),
-            (_, Phase::Pumping) if self.running.is_empty() && self.sets.iter().all(Option::is_none) => State::Queued,
+            (_, Phase::Pumping) if self.running.is_empty() && self.families.iter().all(Option::is_none) => {
+                State::Queued
+            }
             (_, Phase::Pumping) => State::Running,
             _ if self.failed.is_some() => State::Running,
             _ => State::Committing,
@@ -49,15 +51,16 @@ impl Run {
         if let Some(status) = &self.ended {
             return JobStatus { kept: self.kept.clone(), ..status.clone() };
         }
-        let sizes =
-            |set: usize| self.sets[set].iter().flat_map(|splits| &splits.description.splits).map(|split| split.size);
-        let accepted_size = self.epoch_sets().flat_map(|(_, splits)| {
+        let sizes = |family: usize| {
+            self.families[family].iter().flat_map(|splits| &splits.description.splits).map(|split| split.size)
+        };
+        let accepted_size = self.epoch_families().flat_map(|(_, splits)| {
             splits.accepted().map(|accepted| splits.description.splits[accepted.split as usize].size)
         });
         JobStatus {
-            sets: (0..self.sets.len()).map(|set| self.set_status(set)).collect(),
+            sets: (0..self.families.len()).flat_map(|family| self.set_statuses(family)).collect(),
             workers: self.worker_tallies(),
-            size: self.sets_of_epoch().iter().flat_map(|&set| sizes(set)).sum(),
+            size: self.families_of_epoch().iter().flat_map(|&family| sizes(family)).sum(),
             size_done: accepted_size.chain(self.running.values().map(|attempt| attempt.size_done)).sum(),
             landed: self
                 .landed
@@ -88,54 +91,61 @@ impl Run {
         }
     }
 
-    /// A set's receipts, and what its failing unit had done.
-    fn results(&self, set: usize) -> impl Iterator<Item = &Accepted> {
-        let partial =
-            self.failed.iter().flat_map(|failed| &failed.partial).filter(move |partial| partial.set as usize == set);
-        self.sets[set].iter().flat_map(|splits| splits.accepted()).chain(partial)
+    /// A family's receipts, and what its failing unit had done.
+    fn results(&self, family: usize) -> impl Iterator<Item = &Accepted> {
+        let partial = self.failed.iter().flat_map(|failed| &failed.partial);
+        let accepted = self.families[family].iter().flat_map(|splits| splits.accepted());
+        accepted.chain(partial.filter(move |partial| partial.family as usize == family))
     }
 
-    pub(super) fn counts(&self, set: usize) -> Counts {
-        let mut total = Counts { outputs: vec![0; self.job.sets[set].outputs.len()], ..Counts::default() };
-        for counts in self.results(set).flat_map(|result| &receipt(result).counts) {
-            total.read += counts.read;
-            total.errors += counts.errors;
-            total.dropped += counts.dropped;
-            total.ignored += counts.ignored;
-            total.outputs.iter_mut().zip(&counts.outputs).for_each(|(total, rows)| *total += rows);
+    /// For each of the family's sets.
+    pub(super) fn counts(&self, family: usize) -> Vec<Counts> {
+        let nothing = |set: &Set| Counts { outputs: vec![0; set.outputs.len()], ..Counts::default() };
+        let mut totals: Vec<Counts> = self.job.families[family].sets.iter().map(nothing).collect();
+        for result in self.results(family) {
+            for (total, counts) in totals.iter_mut().zip(&receipt(result).counts) {
+                total.read += counts.read;
+                total.errors += counts.errors;
+                total.dropped += counts.dropped;
+                total.ignored += counts.ignored;
+                total.outputs.iter_mut().zip(&counts.outputs).for_each(|(total, rows)| *total += rows);
+            }
         }
-        total
+        totals
     }
 
-    pub(super) fn staged_rows(&self, set: usize, destination: usize) -> u64 {
-        let pieces = self.results(set).flat_map(|result| &receipt(result).pieces);
+    pub(super) fn staged_rows(&self, family: usize, destination: usize) -> u64 {
+        let pieces = self.results(family).flat_map(|result| &receipt(result).pieces);
         pieces.filter(|piece| piece.destination as usize == destination).map(|piece| piece.rows).sum()
     }
 
-    fn set_status(&self, index: usize) -> SetStatus {
-        let (set, counts) = (&self.job.sets[index], self.counts(index));
+    fn set_statuses(&self, family: usize) -> Vec<SetStatus> {
         let is_undone =
-            self.failed.is_some() && self.job.epochs.iter().skip(self.epoch).any(|sets| sets.contains(&index));
-        let written = |destination: usize, from: &str, rows: u64| {
-            let spec = &self.job.destinations[destination];
+            self.failed.is_some() && self.job.epochs.iter().skip(self.epoch).any(|later| later.contains(&family));
+        let sets = self.job.families[family].sets.iter().zip(self.counts(family));
+        let mut statuses: Vec<_> = sets.map(|(set, counts)| self.set_status(set, &counts, is_undone)).collect();
+        // A running unit does not say which set its rows are for.
+        let pumping = (self.running.iter())
+            .filter(|(task, _)| matches!(task, Task::Read { family: of, purpose: Purpose::Pump, .. } if *of == family));
+        statuses[0].read += pumping.map(|(_, attempt)| attempt.rows_read).sum::<u64>();
+        statuses
+    }
+
+    fn set_status(&self, set: &Set, counts: &Counts, is_undone: bool) -> SetStatus {
+        let tally = |name: &str, destination: usize, from: &str, rows: u64| {
             let rows = if is_undone && !self.landed.contains(&destination) { 0 } else { rows };
-            Tally { name: spec.name.clone(), rows, from: from.into(), place: spec.kind.to_string() }
+            let place = self.job.destinations[destination].kind.to_string();
+            Tally { name: name.into(), rows, from: from.into(), place }
         };
         let writes = set.writes().map(|(step, destination)| {
-            written(
-                destination,
-                &set.outputs[step.input].name,
-                counts.outputs[step.input] - counts.outputs[step.component.error_output],
-            )
+            tally(&step.component.name, destination, &set.outputs[step.inputs[0]].name, written(step, counts))
         });
         let outputs = set.outputs.iter().zip(&counts.outputs).filter(|(output, _)| output.reported);
-        let pumping = self
-            .running
-            .iter()
-            .filter(|(task, _)| matches!(task, Task::Read { set, purpose: Purpose::Pump, .. } if *set == index));
+        let exceptions =
+            |file: usize| tally(&self.job.destinations[file].name, file, "errors", unread_rejects(set, counts));
         SetStatus {
             name: set.name.clone(),
-            read: counts.read + pumping.map(|(_, attempt)| attempt.rows_read).sum::<u64>(),
+            read: counts.read,
             errors: counts.errors,
             dropped: counts.dropped,
             ignored: counts.ignored,
@@ -143,25 +153,29 @@ impl Run {
                 .map(|(output, &rows)| Tally { name: output.name.clone(), rows, ..Tally::default() })
                 .collect(),
             written: writes.collect(),
-            exceptions: self.job.exception_file(set).map(|file| written(file, "errors", unread_rejects(set, &counts))),
+            exceptions: self.job.exception_file(set).map(exceptions),
         }
     }
 
     fn worker_tallies(&self) -> Vec<WorkerTally> {
         let mut tallies: BTreeMap<&str, (u64, u64)> = BTreeMap::new();
-        for result in (0..self.sets.len()).flat_map(|set| self.results(set)) {
+        for result in (0..self.families.len()).flat_map(|family| self.results(family)) {
             tallies.entry(&result.worker).or_default().0 +=
-                receipt(result).counts.as_ref().map_or(0, |counts| counts.read);
-            receipt(result).pieces.iter().for_each(|piece| tallies.entry(&piece.worker).or_default().1 += piece.rows);
+                receipt(result).counts.iter().map(|counts| counts.read).sum::<u64>();
+            let pieces = receipt(result).pieces.iter().filter(|piece| !self.is_exchange(piece.destination as usize));
+            pieces.for_each(|piece| tallies.entry(&piece.worker).or_default().1 += piece.rows);
         }
         tallies.into_iter().map(|(name, (read, written))| WorkerTally { name: name.into(), read, written }).collect()
     }
 }
 
+/// The rows that a step that writes did not refuse.
+pub fn written(step: &Step, counts: &Counts) -> u64 {
+    counts.outputs[step.inputs[0]] - counts.outputs[step.component.error_output]
+}
+
 /// The rejects that are bound for the exception file.
 pub fn unread_rejects(set: &Set, counts: &Counts) -> u64 {
-    let components = std::iter::once(&set.source.component).chain(set.steps.iter().map(|step| &step.component));
-    let unread =
-        components.map(|component| component.error_output).filter(|&output| set.outputs[output].readers.is_empty());
-    unread.map(|output| counts.outputs[output]).sum()
+    let error_outputs = set.components().map(|component| component.error_output);
+    error_outputs.filter(|&output| set.outputs[output].readers.is_empty()).map(|output| counts.outputs[output]).sum()
 }

@@ -8,6 +8,7 @@ use rowpump_proto::read::Purpose;
 use rowpump_proto::unit::Work;
 use rowpump_proto::{Commit, Describe, Move, Nothing, Piece, Read, Start, Unit, VERSION, WorkerInfo};
 
+use super::splits::receipt;
 use super::{Doubt, Phase, Run};
 use crate::Micros;
 use crate::roster::{Labels, Roster};
@@ -17,16 +18,16 @@ pub enum Task {
     /// Look for mistakes in the sets of later epochs.
     Check,
     Describe {
-        set: usize,
+        family: usize,
     },
     Compare {
-        set: usize,
+        family: usize,
     },
     Widen {
-        set: usize,
+        family: usize,
     },
     Read {
-        set: usize,
+        family: usize,
         split: usize,
         purpose: Purpose,
     },
@@ -111,21 +112,21 @@ impl Run {
             return beginning;
         }
         let mut tasks: Vec<Task> = self
-            .epoch_sets()
+            .epoch_families()
             .filter(|(_, splits)| splits.is_ready_to_widen())
-            .map(|(set, _)| Task::Widen { set })
+            .map(|(family, _)| Task::Widen { family })
             .collect();
-        let mut of_sets: Vec<_> = (self.epoch_sets())
-            .map(|(set, splits)| {
+        let mut of_families: Vec<_> = (self.epoch_families())
+            .map(|(family, splits)| {
                 let is_being_pumped =
-                    move |split| self.running.contains_key(&Task::Read { set, split, purpose: Purpose::Pump });
+                    move |split| self.running.contains_key(&Task::Read { family, split, purpose: Purpose::Pump });
                 let work =
                     splits.work().filter(move |&(split, purpose)| purpose != Purpose::Probe || !is_being_pumped(split));
-                work.map(move |(split, purpose)| Task::Read { set, split, purpose }).filter(&is_free).fuse()
+                work.map(move |(split, purpose)| Task::Read { family, split, purpose }).filter(&is_free).fuse()
             })
             .collect();
-        // The sets take turns.
-        let rounds = std::iter::repeat_with(|| of_sets.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>());
+        // The families take turns.
+        let rounds = std::iter::repeat_with(|| of_families.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>());
         tasks.extend(rounds.take_while(|round| !round.is_empty()).flatten().take(most_reads));
         tasks
     }
@@ -133,10 +134,10 @@ impl Run {
     /// What must be done before any split is read.
     pub(super) fn beginning_tasks(&self) -> Vec<Task> {
         let describing: Vec<Task> = self
-            .sets_of_epoch()
+            .families_of_epoch()
             .iter()
-            .filter(|&&set| self.sets[set].is_none())
-            .map(|&set| Task::Describe { set })
+            .filter(|&&family| self.families[family].is_none())
+            .map(|&family| Task::Describe { family })
             .collect();
         if !describing.is_empty() {
             return describing;
@@ -147,33 +148,37 @@ impl Run {
             .filter(|destination| !self.opened.contains_key(destination) || self.to_reopen.contains(destination));
         unopened
             .map(|destination| Task::Commit { destination, step: Step::Open, holder: None })
-            .chain(self.doubts.keys().map(|&set| Task::Compare { set }))
+            .chain(self.doubts.keys().map(|&family| Task::Compare { family }))
             .collect()
     }
 
     /// All of the phase's tasks, done or not.
     pub(super) fn commit_tasks(&self, roster: &Roster) -> Vec<Task> {
-        let is_flight =
-            |destination: usize| matches!(self.job.destinations[destination].kind, DestinationKind::Flight(_));
-        let decided = || self.decision.keys().map(|&destination| destination as usize).collect();
+        let is_shelved = |destination: usize| {
+            matches!(self.job.destinations[destination].kind, DestinationKind::Flight(_) | DestinationKind::Exchange)
+        };
         let (step, destinations): (Step, BTreeSet<usize>) = match self.phase {
             Phase::Preparing => (Step::Prepare, self.committing()),
-            Phase::Publishing => (Step::Publish, decided()),
-            Phase::Closing if self.failed.is_none() => (Step::Close, decided()),
+            Phase::Publishing => {
+                (Step::Publish, self.decision.keys().map(|&destination| destination as usize).collect())
+            }
+            Phase::Closing if self.failed.is_none() => (Step::Close, self.closing()),
             // A destination may have been opened without the answer having come.
-            Phase::Closing if !self.keeps_staging() && self.epoch_sets().count() == self.sets_of_epoch().len() => {
+            Phase::Closing
+                if !self.keeps_staging() && self.epoch_families().count() == self.families_of_epoch().len() =>
+            {
                 (Step::Close, self.epoch_destinations())
             }
             Phase::Closing if !self.keeps_staging() => (Step::Close, self.opened.keys().copied().collect()),
             // Late messages, or a closing that was given up, can have left something anywhere.
             Phase::Expiring => {
-                (Step::Close, self.job.sets.iter().flat_map(|set| self.job.destinations_of(set)).collect())
+                (Step::Close, self.job.families.iter().flat_map(|family| family.destinations.clone()).collect())
             }
             _ => return Vec::new(),
         };
         let holders = |destination: usize| -> BTreeSet<Option<String>> {
             let is_private = self.opened.get(&destination) == Some(&true);
-            let is_unknown = self.phase == Phase::Expiring && is_flight(destination);
+            let is_unknown = self.phase == Phase::Expiring && is_shelved(destination);
             let everywhere = || {
                 roster
                     .present()
@@ -244,9 +249,9 @@ impl Run {
             ..Need::default()
         };
         match task {
-            Task::Compare { set } => need.rather_not = self.doubts.get(set).and_then(Doubt::rather_not),
-            Task::Read { set, purpose: Purpose::Pump, .. } => {
-                need.writes = self.job.destinations_of(&self.job.sets[*set]).map(labelled).collect()
+            Task::Compare { family } => need.rather_not = self.doubts.get(family).and_then(Doubt::rather_not),
+            Task::Read { family, purpose: Purpose::Pump, .. } => {
+                need.writes = self.job.families[*family].destinations.iter().copied().map(labelled).collect()
             }
             Task::Commit { destination, step, holder } => {
                 (need.labels, need.holder) = (Some(labelled(*destination).1), holder.as_deref());
@@ -264,33 +269,39 @@ impl Run {
         need
     }
 
-    /// Starts an attempt. `threads` are those of all the workers.
-    pub fn begin(&mut self, task: Task, mut attempt: Attempt, threads: u32) -> Unit {
-        let splits = |set: usize| self.sets[set].as_ref();
-        let layout = |set: usize| splits(set).map(|splits| splits.description.layout.clone()).unwrap_or_default();
+    /// Starts an attempt.
+    pub fn begin(&mut self, task: Task, mut attempt: Attempt, roster: &Roster) -> Unit {
+        let threads = roster.staying(&Labels::new()).map(|worker| worker.info.threads).sum();
+        let splits = |family: usize| self.families[family].as_ref();
+        let layout = |family: usize| splits(family).map(|splits| splits.description.layout.clone()).unwrap_or_default();
         let work = match task {
             Task::Check => Work::Check(Nothing {}),
-            Task::Compare { set } => Work::CompareSet(set as u32),
-            Task::Describe { set } => Work::Describe(Describe { set: set as u32, threads, ..Describe::default() }),
-            Task::Widen { set } => {
-                let widenings = splits(set).map(|splits| splits.widenings.clone()).unwrap_or_default();
-                Work::Describe(Describe { set: set as u32, threads, layout: layout(set), widenings })
+            Task::Compare { family } => Work::CompareFamily(family as u32),
+            Task::Describe { family } => {
+                Work::Describe(Describe { family: family as u32, threads, ..Describe::default() })
             }
-            Task::Read { set, split, purpose } => {
-                attempt.start = splits(set).and_then(|splits| splits.start(split));
+            Task::Widen { family } => {
+                let widenings = splits(family).map(|splits| splits.widenings.clone()).unwrap_or_default();
+                Work::Describe(Describe { family: family as u32, threads, layout: layout(family), widenings })
+            }
+            Task::Read { family, split, purpose } => {
+                attempt.start = splits(family).and_then(|splits| splits.start(split));
                 Work::Read(Read {
-                    set: set as u32,
+                    family: family as u32,
                     purpose: purpose.into(),
-                    layout: layout(set),
-                    split: splits(set).map(|splits| splits.description.splits[split].bytes.clone()).unwrap_or_default(),
+                    layout: layout(family),
+                    split: splits(family)
+                        .map(|splits| splits.description.splits[split].bytes.clone())
+                        .unwrap_or_default(),
                     start: attempt.start,
                     // Names sort in source order.
-                    piece: format!("{set:04}-{split:08}-{}", attempt.name),
+                    piece: format!("{family:04}-{split:08}-{}", attempt.name),
                     receivers: attempt
                         .receivers
                         .iter()
                         .map(|(&destination, worker)| (destination as u32, worker.url.clone()))
                         .collect(),
+                    ..self.exchanged(family, split, roster)
                 })
             }
             Task::Commit { destination, step, ref holder } => {
@@ -313,6 +324,23 @@ impl Run {
         };
         self.running.insert(task, attempt);
         unit
+    }
+
+    /// The part of a read that says what earlier phases have left for it, and where.
+    fn exchanged(&self, family: usize, split: usize, roster: &Roster) -> Read {
+        let (Some(exchange), Some(splits)) = (self.job.families[family].exchange, &self.families[family]) else {
+            return Read::default();
+        };
+        let pieces = splits.before_phase_of(split).flat_map(|accepted| &receipt(accepted).pieces);
+        let inputs: Vec<Piece> = pieces.filter(|piece| piece.destination as usize == exchange).cloned().collect();
+        let holders = roster.present().filter(|_| self.opened.get(&exchange) == Some(&true));
+        let helpers = roster.present().filter(|worker| self.settings.is_cluster && !worker.is_leaving());
+        Read {
+            inputs,
+            holders: holders.map(|worker| (worker.info.name.clone(), worker.info.url.clone())).collect(),
+            workers: helpers.map(|worker| worker.info.url.clone()).collect(),
+            ..Read::default()
+        }
     }
 
     fn commit(&self, destination: usize, step: Step, holder: Option<&str>) -> Commit {
@@ -339,15 +367,16 @@ impl Run {
 
     /// A task as a message names it.
     pub(super) fn label(&self, task: &Task) -> String {
-        let set_name = |set: usize| &self.job.sets[set].name;
+        let name = |family: usize| &self.job.families[family].name;
         match *task {
             Task::Check => "checking the job".into(),
-            Task::Describe { set } | Task::Compare { set } | Task::Widen { set } => {
-                format!("set `{}`, describing its source", set_name(set))
+            Task::Describe { family } | Task::Compare { family } | Task::Widen { family } => {
+                format!("set `{}`, describing its source", name(family))
             }
-            Task::Read { set, split, .. } => {
-                let label = self.sets[set].as_ref().map(|splits| splits.description.splits[split].label.as_str());
-                format!("set `{}`, reading {}", set_name(set), label.unwrap_or_default())
+            Task::Read { family, split, .. } => {
+                let label =
+                    self.families[family].as_ref().map(|splits| splits.description.splits[split].label.as_str());
+                format!("set `{}`, reading {}", name(family), label.unwrap_or_default())
             }
             Task::Commit { destination, step, .. } => format!(
                 "destination `{}`, at `{}`",

@@ -82,10 +82,7 @@ impl Scheduler {
 
     fn try_start(&mut self, id: &str, task: Task, job_is_starved: bool, now: Micros) -> Result<(), Obstacle> {
         let placed = self.place(&self.runs[id].need(&task), task.reads(), job_is_starved, now);
-        let (has_workers, threads) = (
-            self.roster.present().next().is_some(),
-            self.roster.staying(&Labels::new()).map(|worker| worker.info.threads).sum(),
-        );
+        let has_workers = self.roster.present().next().is_some();
         let name = if placed.is_ok() { self.attempt_name() } else { String::new() };
         let Some(run) = self.runs.get_mut(id) else { return Err(Obstacle::Busy) };
         let attempt = match placed {
@@ -109,7 +106,9 @@ impl Scheduler {
             worker.suspects += u32::from(attempt.is_suspect);
         }
         self.attempts.insert(attempt.name.clone(), (id.into(), task.clone()));
-        self.turn.starts.push(Dispatch { worker: attempt.worker.clone(), unit: run.begin(task, attempt, threads) });
+        self.turn
+            .starts
+            .push(Dispatch { worker: attempt.worker.clone(), unit: run.begin(task, attempt, &self.roster) });
         Ok(())
     }
 

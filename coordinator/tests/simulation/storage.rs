@@ -27,8 +27,8 @@ pub struct Storage {
     pub fatal: Option<u8>,
     /// By destination, while its staging is open: what is in it, by name.
     pub staging: BTreeMap<u32, BTreeMap<String, Vec<Row>>>,
-    /// By worker and piece: the parts of the Flight output.
-    pub shelves: BTreeMap<(String, String), Vec<Row>>,
+    /// By worker, destination and piece: the parts of the Flight output, and the exchange.
+    pub shelves: BTreeMap<(String, u32, String), Vec<Row>>,
     /// By destination: each thing that has ever been published to it.
     pub published: BTreeMap<u32, Vec<Vec<Row>>>,
 }
@@ -56,17 +56,22 @@ impl Storage {
         (0..self.splits).map(|split| Row { split, is_aligned: true, is_wide: self.misfit.is_some() }).collect()
     }
 
-    pub fn is_flight(&self, destination: u32) -> bool {
-        matches!(self.job.destinations[destination as usize].kind, DestinationKind::Flight(_))
+    pub fn is_shelved(&self, destination: u32) -> bool {
+        matches!(
+            self.job.destinations[destination as usize].kind,
+            DestinationKind::Flight(_) | DestinationKind::Exchange
+        )
     }
 
     pub fn perform(&mut self, worker: &str, unit: &Unit) -> Receipt {
         let outcome = match unit.work.as_ref().unwrap() {
-            Work::Check(_) | Work::CompareSet(_) | Work::Dismiss(_) => Ok(Receipt::default()),
+            Work::Check(_) | Work::CompareFamily(_) | Work::Dismiss(_) => Ok(Receipt::default()),
             Work::Describe(describe) => {
-                let splits = (0..self.splits).map(|split| Split {
+                let has_phases = self.job.families[describe.family as usize].exchange.is_some();
+                let splits = (0..self.splits).filter(|_| describe.widenings.is_empty()).map(|split| Split {
                     bytes: vec![split],
                     continues: split > 0,
+                    phase: if has_phases { u32::from(split) / 2 } else { 0 },
                     ..Split::default()
                 });
                 let layout = if describe.widenings.is_empty() { Vec::new() } else { WIDE.into() };
@@ -79,13 +84,15 @@ impl Storage {
             Work::Commit(commit) => self.commit(worker, commit),
             Work::Move(order) => {
                 let part = order.part.clone().unwrap();
-                self.shelves.get(&(worker.into(), part.name.clone())).cloned().ok_or_else(|| Error::data("gone")).map(
-                    |rows| {
+                self.shelves
+                    .get(&(worker.into(), part.destination, part.name.clone()))
+                    .cloned()
+                    .ok_or_else(|| Error::data("gone"))
+                    .map(|rows| {
                         let name = format!("moved-{}", unit.attempt);
-                        self.shelves.insert((order.receiver.clone(), name.clone()), rows);
+                        self.shelves.insert((order.receiver.clone(), part.destination, name.clone()), rows);
                         Receipt { pieces: vec![Piece { name, ..part }], ..Receipt::default() }
-                    },
-                )
+                    })
             }
         };
         outcome.unwrap_or_else(|error| Receipt { failure: Some(error.into()), ..Receipt::default() })
@@ -97,7 +104,7 @@ impl Storage {
         // A unit that is delivered twice guesses the same both times.
         let guesses_wrong = (read.piece.bytes().map(u64::from).sum::<u64>()).is_multiple_of(5);
         let began = read.start.map_or(true_start + u64::from(guesses_wrong), |start| start.offset);
-        let row = Row { split, is_aligned: began == true_start, is_wide: read.layout == WIDE };
+        let mut row = Row { split, is_aligned: began == true_start, is_wide: read.layout == WIDE };
         let extent = Some(Extent { began, ended: began + 100, lines: 1, rows: 1 });
         let misfits = self.misfit == Some(split) && !row.is_wide;
         match read.purpose() {
@@ -110,12 +117,25 @@ impl Storage {
             Purpose::Pump if self.fatal == Some(split) => return Err(Error::data("a bad row")),
             Purpose::Pump => {}
         }
-        let set = self.job.sets[read.set as usize].clone();
-        let mut pieces = Vec::new();
-        for destination in set.writes().map(|(_, destination)| destination as u32) {
-            if self.is_flight(destination) {
+        let family = self.job.families[read.family as usize].clone();
+        let (set, mut pieces) = (&family.sets[0], Vec::new());
+        if family.exchange.is_some() {
+            let fetch = |piece: &Piece| {
+                let rows = self.shelves.get(&(
+                    read.holders.get(&piece.worker)?.clone(),
+                    piece.destination,
+                    piece.name.clone(),
+                ))?;
+                Some(rows[0].split)
+            };
+            let fetched: Vec<u8> =
+                read.inputs.iter().map(fetch).collect::<Option<_>>().ok_or(Error::passing("lost"))?;
+            row.is_aligned &= fetched.into_iter().eq(0..split / 2 * 2);
+        }
+        for destination in family.destinations.iter().map(|&destination| destination as u32) {
+            if self.is_shelved(destination) {
                 let holder = read.receivers.get(&destination).map_or(worker, String::as_str);
-                self.shelves.insert((holder.into(), read.piece.clone()), vec![row]);
+                self.shelves.insert((holder.into(), destination, read.piece.clone()), vec![row]);
             } else {
                 self.staged(destination)?.insert(read.piece.clone(), vec![row]);
             }
@@ -125,7 +145,7 @@ impl Storage {
         Ok(Receipt {
             extent,
             pieces,
-            counts: Some(Counts { read: 1, outputs, ..Counts::default() }),
+            counts: vec![Counts { read: 1, outputs, ..Counts::default() }],
             ..Receipt::default()
         })
     }
@@ -137,7 +157,7 @@ impl Storage {
     fn commit(&mut self, worker: &str, commit: &Commit) -> Result<Receipt> {
         self.drafts += 1;
         let draft = self.drafts.to_string();
-        let (destination, is_private) = (commit.destination, self.is_flight(commit.destination));
+        let (destination, is_private) = (commit.destination, self.is_shelved(commit.destination));
         let is_listed =
             |name: &String| commit.pieces.iter().any(|piece| piece.name == *name || name.starts_with("moved-"));
         match commit.step() {
@@ -146,11 +166,13 @@ impl Storage {
                     && commit
                         .pieces
                         .iter()
-                        .any(|piece| !self.shelves.contains_key(&(worker.into(), piece.name.clone()))) =>
+                        .any(|piece| !self.shelves.contains_key(&(worker.into(), destination, piece.name.clone()))) =>
             {
                 return Err(Error::data("a piece is gone"));
             }
-            Step::Close if is_private => self.shelves.retain(|(holder, name), _| holder != worker || is_listed(name)),
+            Step::Close if is_private => self
+                .shelves
+                .retain(|(holder, of, name), _| (&**holder, *of) != (worker, destination) || is_listed(name)),
             _ if is_private => {}
             Step::Open => drop(self.staging.entry(destination).or_default()),
             Step::Prepare => {

@@ -48,8 +48,9 @@ impl World {
     pub fn new(seed: u64, is_fenced: bool) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
         let later = if random.random_bool(0.3) { format!(", {{{LATER_SET}}}") } else { String::new() };
-        let spec =
-            JobSpec { id: ID.into(), text: format!("sets: [{{name: first, {SET}}}{later}]"), ..JobSpec::default() };
+        let steps = if random.random_bool(0.3) { "steps: [sql: TABLE input], " } else { "" };
+        let text = format!("sets: [{{name: first, {steps}{SET}}}{later}]");
+        let spec = JobSpec { id: ID.into(), text, ..JobSpec::default() };
         let storage = Storage::new(spec.parse().unwrap(), &mut random);
         let (log, leaders, workers, wiped, in_flight) = Default::default();
         let mut world = Self {
@@ -138,7 +139,7 @@ impl World {
 
     fn replace_worker(&mut self, index: usize) {
         let name = self.workers.remove(index).name;
-        self.storage.shelves.retain(|(holder, _), _| *holder != name);
+        self.storage.shelves.retain(|(holder, ..), _| *holder != name);
         self.start_worker();
     }
 
@@ -295,14 +296,14 @@ impl World {
         let has_succeeded = status.state() == State::Succeeded;
         let promise = |holds: bool, broken: &str| if holds { Ok(()) } else { Err(format!("{broken}: {status:?}")) };
         promise(!(has_succeeded && self.storage.fatal.is_some()), "a bad row went unnoticed")?;
-        for sets in &self.storage.job.epochs {
+        for families in &self.storage.job.epochs {
             let destinations: Vec<usize> =
-                self.storage.job.sets[sets[0]].writes().map(|(_, destination)| destination).collect();
+                self.storage.job.families[families[0]].sets[0].writes().map(|(_, destination)| destination).collect();
             let has_landed = |destination: usize| {
                 status.landed.contains(&self.storage.job.destinations[destination].kind.to_string())
             };
             for &destination in &destinations {
-                let is_there = match self.storage.is_flight(destination as u32) {
+                let is_there = match self.storage.is_shelved(destination as u32) {
                     true => !status.kept.is_empty(),
                     false => {
                         self.storage.published.get(&(destination as u32)).is_some_and(|versions| !versions.is_empty())
@@ -321,7 +322,7 @@ impl World {
                 "an output has other parts than the source has splits",
             )?;
             for (part, row) in kept.parts.iter().zip(self.storage.all_rows()) {
-                let rows = self.storage.shelves.get(&(part.worker.clone(), part.name.clone()));
+                let rows = self.storage.shelves.get(&(part.worker.clone(), part.destination, part.name.clone()));
                 promise(rows == Some(&vec![row]) || self.wiped.contains(&part.worker), "a kept part is wrong or lost")?;
             }
         }

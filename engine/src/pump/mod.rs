@@ -1,25 +1,32 @@
-//! Takes each batch through a set's whole tree of steps while it is in cache, so that the source is read
-//! once however many outputs there are.
+//! Takes each batch through all of a family's steps while it is in cache, so that a source is read once
+//! however many outputs and rowsets there are.
 
+mod flow;
+mod level;
+mod pass;
 pub mod rejects;
+mod tree;
 mod writers;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
+use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::take;
-use arrow::datatypes::SchemaRef;
-use rowpump_connector::values::texts;
-use rowpump_connector::{Chunk, Fault, Reader, arrow_failure, schema};
-use rowpump_job::{Component, Disposition, Error, Result, StepKind};
+use rowpump_connector::{Chunk, Reader, schema};
+use rowpump_job::{Error, Result};
 use rowpump_proto::{Counts, Failure, Receipt};
 
-use self::rejects::{Exception, Rejects};
+use self::flow::Flow;
+use self::level::{Level, Places};
+use self::pass::Pass;
+use self::rejects::Exception;
+use self::tree::Standing;
 use self::writers::{OpenStage, Writers};
+use crate::exchange::Inputs;
+use crate::join::{Carried, Lane};
 use crate::plan::Plan;
-use crate::steps::{Reshaping, Route, Verdict, disposition};
+use crate::steps::lookup::Table;
 
 /// Why the pump goes no further.
 pub enum Stop {
@@ -38,224 +45,146 @@ impl From<Error> for Stop {
 
 pub struct Pump<'a> {
     plan: &'a Plan<'a>,
+    inputs: &'a Inputs<'a>,
+    /// How many ways lanes are cut.
+    partitions: u32,
     is_guessing: bool,
     writers: Writers<'a>,
-    pub counts: Counts,
+    /// By set.
+    counts: Vec<Counts>,
     first_reject: String,
-    /// The current chunk's rejects that are bound for `errors:`.
+    /// The current batch's rejects that are bound for `errors:`.
     exceptions: Vec<Exception>,
-}
-
-/// Rows on their way.
-struct Flow {
-    rows: RecordBatch,
-    /// For each, its index in the reader's chunk.
-    origins: UInt32Array,
+    /// By set and step.
+    tables: HashMap<(usize, usize), Arc<Table>>,
+    rows_carried: u64,
+    lines_logged: usize,
 }
 
 impl<'a> Pump<'a> {
-    pub fn new(plan: &'a Plan, memory: usize, is_guessing: bool, stage: OpenStage<'a>) -> Self {
-        let counts = Counts { outputs: vec![0; plan.set.outputs.len()], ..Counts::default() };
+    pub fn new(plan: &'a Plan, inputs: &'a Inputs, partitions: u32, stage: OpenStage<'a>) -> Self {
+        let counts =
+            plan.sets.iter().map(|plan| Counts { outputs: vec![0; plan.set.outputs.len()], ..Counts::default() });
         Self {
             plan,
-            is_guessing,
-            writers: Writers::new(plan, memory, stage),
-            counts,
+            inputs,
+            partitions,
+            is_guessing: inputs.read.start.is_none(),
+            writers: Writers::new(plan, inputs.engine.unit_memory(), stage),
+            counts: counts.collect(),
             first_reject: String::new(),
             exceptions: Vec::new(),
+            tables: HashMap::new(),
+            rows_carried: 0,
+            lines_logged: 0,
         }
     }
 
-    pub fn push(&mut self, chunk: Chunk, reader: &dyn Reader) -> Result<(), Stop> {
-        let (job, set) = (self.plan.job, self.plan.set);
-        let count = chunk.rows.num_rows();
-        self.counts.read += count as u64 + chunk.dropped;
-        self.counts.dropped += chunk.dropped;
-        let verdict = Verdict::all(chunk.rows.columns().to_vec(), chunk.faults);
-        let flow = Flow { rows: chunk.rows, origins: (0..count as u32).collect() };
-        let outcome = self.carry_out(&set.source.component, &flow, verdict, reader).map(drop);
-        if let Some(destination) = job.exception_file(set).filter(|_| !self.exceptions.is_empty()) {
-            self.writers
-                .write(destination, &rejects::exception_rows(&set.name, std::mem::take(&mut self.exceptions))?)?;
-        }
-        outcome?;
-        let mut limits = set.max_errors.into_iter().chain(job.max_errors);
-        let too_many = |cause| Stop::BadRows(Error::data(format!("{cause}; one is {}", self.first_reject)));
-        limits.try_for_each(|limit| limit.check(self.counts.errors, None)).map_err(too_many)
+    pub fn rows_read(&self) -> u64 {
+        self.counts.iter().map(|counts| counts.read).sum()
     }
 
-    /// After a failure, only the exception file's piece is finished.
-    pub fn finish(self, piece: &str, failure: Option<Failure>) -> Result<Receipt> {
-        let only = failure.is_some().then(|| self.plan.job.exception_file(self.plan.set));
-        let pieces = self.writers.finish(piece, |destination| only.is_none_or(|only| only == Some(destination)))?;
-        Ok(Receipt {
-            failure,
-            counts: Some(self.counts),
-            pieces,
-            first_reject: self.first_reject,
-            ..Receipt::default()
+    /// Rows from one of the family's sources. With a lane, the good ones go there instead of into their set.
+    pub fn push_chunk(
+        &mut self,
+        source: usize,
+        lane: Option<&Lane>,
+        chunk: Chunk,
+        reader: &dyn Reader,
+    ) -> Result<(), Stop> {
+        let (set, source) = self.plan.family.sources()[source];
+        let (plan, Chunk { rows, faults, dropped }) = (&self.plan.sets[set], chunk);
+        let (level, all) = (Level::top(rows.columns().to_vec(), Places::Reader(reader)), Flow::new(rows));
+        self.one_batch(|pump| {
+            let mut pass = Pass::new(pump, set, &level);
+            let good = pass.screen(&source.component, true, &all, faults)?;
+            let good_count = good.as_ref().map_or(all.count(), BooleanBuffer::count_set_bits);
+            if !source.is_reference {
+                // A rowset's good rows are counted as they enter their set.
+                let uncounted = if plan.set.rowset.is_some() { all.count() - good_count } else { all.count() };
+                pass.counts().read += uncounted as u64 + dropped;
+                pass.counts().dropped += dropped;
+            }
+            match lane {
+                Some(lane) => {
+                    let usual_file = &plan.shape.usual_file;
+                    let own = all.choose(&level.columns, all.rows.schema_ref(), good.as_ref())?;
+                    let origins = own.origins.values().iter().map(|&row| reader.origin(row as usize));
+                    let carried = Carried::columns(pass.pump.rows_carried, origins, usual_file);
+                    pass.pump.rows_carried += good_count as u64;
+                    let columns = [own.rows.columns(), &carried].concat();
+                    pass.pump.put(lane, &schema::batch(&lane.schema, columns, good_count)?)?;
+                    pass.finish().map(drop)
+                }
+                None if plan.set.rowset.is_some() && !source.is_reference => {
+                    let reachable = good.unwrap_or_else(|| BooleanBuffer::new_set(all.count()));
+                    pass.descend(Standing::of_top(reachable)).map(drop)
+                }
+                None => {
+                    let output = source.component.outputs.start;
+                    pass.send(output, all.choose(&level.columns, &plan.schemas[output], good.as_ref())?)?;
+                    pass.finish().map(drop)
+                }
+            }
         })
     }
 
-    fn send(&mut self, output: usize, flow: Flow, reader: &dyn Reader) -> Result<(), Stop> {
-        let plan = self.plan;
-        self.counts.outputs[output] += flow.rows.num_rows() as u64;
-        for &index in plan.set.outputs[output].readers.iter().filter(|_| flow.rows.num_rows() > 0) {
-            let step = &plan.set.steps[index];
-            match (&plan.steps[index], &step.kind) {
-                (Some(row_step), _) => {
-                    self.carry_out(&step.component, &flow, row_step.apply(&flow.rows)?, reader)?;
-                }
-                (None, StepKind::Write(destination)) if let Some(sink) = plan.sinks.get(destination) => {
-                    let faults = sink.destination.refusals(&flow.rows)?;
-                    let accepted = self.carry_out(
-                        &step.component,
-                        &flow,
-                        Verdict { routes: Vec::new(), ..Verdict::all(Vec::new(), faults) },
-                        reader,
-                    )?;
-                    self.writers.write(
-                        *destination,
-                        &flow.choose(flow.rows.columns(), &sink.schema, accepted.as_ref())?.rows,
-                    )?;
-                }
-                _ => {}
-            }
+    /// Rows that are on their way through a join. They carry their line numbers, which a guess would spoil.
+    pub fn put(&mut self, lane: &Lane, rows: &RecordBatch) -> Result<(), Stop> {
+        if self.is_guessing {
+            return Err(Stop::NeedsStart);
+        }
+        Ok(lane.put(rows, self.partitions, self.inputs, self.writers.scatter()?)?)
+    }
+
+    /// Rows that have come through their joins. Orphans are only counted.
+    pub fn push_joined(&mut self, set: usize, rows: RecordBatch, are_orphans: bool) -> Result<(), Stop> {
+        let level = Level::top(rows.columns().to_vec(), Places::Rowset(&self.plan.sets[set].shape));
+        let mut standing = Standing::of_top(BooleanBuffer::new_set(rows.num_rows()));
+        if are_orphans {
+            standing.has_copied_parent = BooleanBuffer::new_unset(rows.num_rows());
+        }
+        self.one_batch(|pump| Pass::new(pump, set, &level).descend(standing).map(drop))
+    }
+
+    /// Rows of a query's result.
+    pub fn push_result(&mut self, set: usize, step: usize, rows: RecordBatch) -> Result<(), Stop> {
+        let component = &self.plan.sets[set].set.steps[step].component;
+        let (name, output) = (format!("the result of `{}`", component.name), component.outputs.start);
+        let level = Level::top(Vec::new(), Places::Made(&name, self.counts[set].outputs[output]));
+        let rows = schema::batch(&self.plan.sets[set].schemas[output], rows.columns().to_vec(), rows.num_rows())?;
+        self.one_batch(|pump| {
+            let mut pass = Pass::new(pump, set, &level);
+            pass.send(output, Flow::new(rows))?;
+            pass.finish().map(drop)
+        })
+    }
+
+    /// Does a batch's work, and then writes and counts its rejects.
+    fn one_batch(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+        let (job, sets, outcome) = (self.plan.job, &self.plan.family.sets, work(self));
+        let mut exceptions = std::mem::take(&mut self.exceptions);
+        while let Some(file) = exceptions.first().map(|first| job.exception_file(&sets[first.set])) {
+            let of_file =
+                exceptions.extract_if(.., |exception| job.exception_file(&sets[exception.set]) == file).collect();
+            let rows = rejects::exception_rows(sets, of_file)?;
+            file.map_or(Ok(()), |file| self.writers.write(file, &rows))?;
+        }
+        outcome?;
+        let too_many = |cause| Error::data(format!("{cause}; one is {}", self.first_reject));
+        for (set, counts) in sets.iter().zip(&self.counts) {
+            let mut limits = set.max_errors.into_iter().chain(job.max_errors);
+            let checked = limits.try_for_each(|limit| limit.check(counts.errors, None));
+            checked.map_err(|cause| Stop::BadRows(too_many(cause).within(format!("set `{}`", set.name))))?;
         }
         Ok(())
     }
 
-    /// Sends each row where the verdict says. Returns the rows that were not rejected, unless that is all.
-    fn carry_out(
-        &mut self,
-        component: &Component,
-        flow: &Flow,
-        verdict: Verdict,
-        reader: &dyn Reader,
-    ) -> Result<Option<BooleanBuffer>, Stop> {
-        let good = self.screen(component, flow, verdict.faults, reader)?;
-        if let Some(reshaping) = verdict.reshaping {
-            return self.reshape(component, flow, &verdict.columns, reshaping, good, reader).map(|()| None);
-        }
-        let among_good = |rows: Option<BooleanBuffer>| match (rows, &good) {
-            (Some(rows), Some(good)) => Some(&rows & good),
-            (rows, good) => rows.or_else(|| good.clone()),
-        };
-        let count =
-            |rows: &Option<BooleanBuffer>| rows.as_ref().map_or(flow.rows.num_rows(), BooleanBuffer::count_set_bits);
-        let dropped = verdict.dropped.map_or(0, |dropped| count(&among_good(Some(dropped))));
-        self.counts.dropped += dropped as u64;
-        let mut sent = BTreeMap::new();
-        for (output, Route { rows, group }) in component.outputs.clone().zip(verdict.routes) {
-            let chosen = flow.choose(&verdict.columns, &self.plan.schemas[output], among_good(rows).as_ref())?;
-            *sent.entry((group, if group == 0 { output } else { 0 })).or_insert(0) += chosen.rows.num_rows();
-            self.send(output, chosen, reader)?;
-        }
-        if sent.values().any(|sent| sent + dropped != count(&good)) {
-            return Err(Error::internal(format!("the rows of `{}` do not balance", component.name)).into());
-        }
-        Ok(good)
-    }
-
-    fn reshape(
-        &mut self,
-        component: &Component,
-        flow: &Flow,
-        columns: &[ArrayRef],
-        Reshaping { made_from, unlogged, noted, abort }: Reshaping,
-        good: Option<BooleanBuffer>,
-        reader: &dyn Reader,
-    ) -> Result<(), Stop> {
-        if self.is_guessing && (abort.is_some() || !unlogged.is_empty() || !noted.is_empty()) {
-            return Err(Stop::NeedsStart);
-        }
-        let rejects = Rejects { component, is_source: false, flow, faults: &[], reader };
-        if let Some(fault) = abort {
-            return Err(Stop::BadRows(Error::data(rejects.describe(&fault))));
-        }
-        let is_good = |row: usize| good.as_ref().is_none_or(|good| good.value(row));
-        let kept = BooleanBuffer::collect_bool(made_from.len(), |made| is_good(made_from[made] as usize));
-        let fruitful = made_from.chunk_by(u32::eq).filter(|made| is_good(made[0] as usize)).count();
-        let passed = good.as_ref().map_or(flow.rows.num_rows(), BooleanBuffer::count_set_bits);
-        self.counts.errors += unlogged.len() as u64;
-        self.counts.dropped += (passed - fruitful - unlogged.len()) as u64;
-        let made = Flow { rows: flow.rows.clone(), origins: flow.take(&[], made_from)?.1 };
-        let output = component.outputs.start;
-        self.send(output, made.choose(columns, &self.plan.schemas[output], Some(&kept))?, reader)
-    }
-
-    /// Deals with bad rows by their first fault that is not ignored. Returns the others, unless that is all.
-    fn screen(
-        &mut self,
-        component: &Component,
-        flow: &Flow,
-        mut faults: Vec<Fault>,
-        reader: &dyn Reader,
-    ) -> Result<Option<BooleanBuffer>, Stop> {
-        faults.sort_by_key(|fault| fault.row);
-        let mut redirected = Vec::new();
-        let mut fatal = None;
-        for of_one_row in faults.chunk_by(|left, right| left.row == right.row) {
-            match of_one_row.iter().find(|fault| disposition(component, fault.code) != Disposition::Ignore) {
-                None => self.counts.ignored += 1,
-                Some(_) if self.is_guessing => return Err(Stop::NeedsStart),
-                Some(fault) if disposition(component, fault.code) == Disposition::Redirect => redirected.push(fault),
-                Some(fault) => {
-                    fatal = Some(fault);
-                    break;
-                }
-            }
-        }
-        let is_source = component.error_output == self.plan.set.source.component.error_output;
-        let rejects = Rejects { component, is_source, flow, faults: &redirected, reader };
-        if let Some(first) = redirected.first() {
-            if self.counts.errors == 0 {
-                self.first_reject = rejects.describe(first);
-            }
-            self.counts.errors += redirected.len() as u64;
-            if self.plan.set.outputs[component.error_output].readers.is_empty() {
-                self.counts.outputs[component.error_output] += redirected.len() as u64;
-                self.exceptions.extend(rejects.exceptions()?);
-            } else {
-                self.send(component.error_output, rejects.flow(&self.plan.schemas[component.error_output])?, reader)?;
-            }
-        }
-        if let Some(fault) = fatal {
-            return Err(Stop::BadRows(Error::data(rejects.describe(fault))));
-        }
-        Ok((!redirected.is_empty()).then(|| {
-            let mut good = BooleanBufferBuilder::new(flow.rows.num_rows());
-            good.append_n(flow.rows.num_rows(), true);
-            redirected.iter().for_each(|fault| good.set_bit(fault.row, false));
-            good.finish()
-        }))
-    }
-}
-
-impl Flow {
-    /// Some of the rows, with other columns.
-    fn choose(&self, columns: &[ArrayRef], schema: &SchemaRef, rows: Option<&BooleanBuffer>) -> Result<Self> {
-        match rows.map(|rows| (rows, rows.count_set_bits())).filter(|(rows, count)| *count < rows.len()) {
-            None => Ok(Self {
-                rows: schema::batch(schema, columns.to_vec(), self.origins.len())?,
-                origins: self.origins.clone(),
-            }),
-            Some((rows, count)) => {
-                let mut indices = Vec::with_capacity(count);
-                indices.extend(rows.set_indices_u32());
-                let (columns, origins) = self.take(columns, indices)?;
-                Ok(Self { rows: schema::batch(schema, columns, count)?, origins })
-            }
-        }
-    }
-
-    fn take(&self, columns: &[ArrayRef], indices: Vec<u32>) -> Result<(Vec<ArrayRef>, UInt32Array)> {
-        let origins = UInt32Array::from_iter_values(indices.iter().map(|&row| self.origins.value(row as usize)));
-        let indices = UInt32Array::from(indices);
-        let taken = columns.iter().map(|column| match column.as_string_opt() {
-            Some(strings) => Ok(Arc::new(texts::take(strings, indices.values())) as ArrayRef),
-            None => take(column, &indices, None).map_err(arrow_failure),
-        });
-        Ok((taken.collect::<Result<_>>()?, origins))
+    /// After a failure, only the pieces of exception files are finished.
+    pub fn finish(self, piece: &str, failure: Option<Failure>) -> Result<Receipt> {
+        let takes_rejects =
+            |file| self.plan.family.sets.iter().any(|set| self.plan.job.exception_file(set) == Some(file));
+        let pieces = self.writers.finish(piece, |destination| failure.is_none() || takes_rejects(destination))?;
+        Ok(Receipt { failure, counts: self.counts, pieces, first_reject: self.first_reject, ..Receipt::default() })
     }
 }

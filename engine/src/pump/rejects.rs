@@ -5,10 +5,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use rowpump_connector::values::RowRenderer;
-use rowpump_connector::{Fault, Origin, Reader, schema};
-use rowpump_job::{Component, Result, Type};
+use rowpump_connector::{Fault, Origin, schema};
+use rowpump_job::{Component, Result, Set, Type};
 
-use super::Flow;
+use super::flow::Flow;
+use super::level::Level;
+use crate::rows;
 
 const FAULT_COLUMNS: [(&str, Type); 3] =
     [("error_code", Type::Integer), ("error_column", Type::Text), ("error_message", Type::Text)];
@@ -60,7 +62,9 @@ fn texts(values: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
 }
 
 pub struct Exception {
-    origin: u32,
+    pub set: usize,
+    /// Its row in the topmost level, and in its own.
+    origin: (u32, u32),
     step: String,
     fault: Fault,
     location: String,
@@ -68,10 +72,12 @@ pub struct Exception {
 }
 
 /// In source order, whichever steps they come from.
-pub fn exception_rows(set: &str, mut exceptions: Vec<Exception>) -> Result<RecordBatch> {
-    exceptions.sort_by_key(|exception| exception.origin);
+pub fn exception_rows(sets: &[Set], mut exceptions: Vec<Exception>) -> Result<RecordBatch> {
+    exceptions.sort_by_key(|exception| (exception.origin.0, exception.set, exception.origin.1));
     let each = || exceptions.iter();
-    let columns = [texts(each().map(|_| set)), texts(each().map(|exception| &exception.step))].into_iter();
+    let columns =
+        [texts(each().map(|exception| &sets[exception.set].name)), texts(each().map(|exception| &exception.step))]
+            .into_iter();
     let columns = columns.chain(fault_columns(each().map(|exception| &exception.fault)));
     let columns = columns
         .chain([texts(each().map(|exception| &exception.location)), texts(each().map(|exception| &exception.row))]);
@@ -84,45 +90,55 @@ pub(super) struct Rejects<'a> {
     pub is_source: bool,
     pub flow: &'a Flow,
     pub faults: &'a [&'a Fault],
-    pub reader: &'a dyn Reader,
+    pub level: &'a Level<'a>,
 }
 
 impl Rejects<'_> {
-    fn origin(&self, fault: &Fault) -> Origin<'_> {
-        self.reader.origin(self.flow.origins.value(fault.row) as usize)
+    fn origin(&self, row: usize) -> Origin<'_> {
+        self.level.origin(self.flow.origins.value(row) as usize)
+    }
+
+    pub fn place(&self, row: usize) -> String {
+        let component = match self.component.name.as_str() {
+            "source" if self.is_source => "source".into(),
+            name => format!("{} `{name}`", if self.is_source { "source" } else { "step" }),
+        };
+        format!("{component}, {}", self.origin(row))
     }
 
     pub fn describe(&self, fault: &Fault) -> String {
-        let component = if self.is_source { "source".into() } else { format!("step `{}`", self.component.name) };
         let column = fault.column.as_ref().map(|column| format!(", column `{column}`")).unwrap_or_default();
-        format!("{component}, {}{column}: {}", self.origin(fault), fault.message)
+        format!("{}{column}: {}", self.place(fault.row), fault.message)
     }
 
     /// As the component's error output has them.
     pub fn flow(&self, schema: &SchemaRef) -> Result<Flow> {
-        let row_columns = if self.is_source { &[] } else { self.flow.rows.columns() };
-        let (mut columns, origins) =
-            self.flow.take(row_columns, self.faults.iter().map(|fault| fault.row as u32).collect())?;
-        if self.is_source {
-            let places: Vec<Origin> = self.faults.iter().map(|fault| self.origin(fault)).collect();
-            let raws = self.faults.iter().map(|fault| self.reader.raw(fault.row)).collect::<Result<Vec<_>>>()?;
+        let bad: Vec<u32> = self.faults.iter().map(|fault| fault.row as u32).collect();
+        let origins = self.flow.origins_of(&bad);
+        let mut columns = if self.is_source {
+            let places: Vec<Origin> = self.faults.iter().map(|fault| self.origin(fault.row)).collect();
+            let raws = self.faults.iter().map(|fault| self.level.raw(fault.row)).collect::<Result<Vec<_>>>()?;
             let lines = Int64Array::from_iter_values(places.iter().map(|place| place.line as i64));
-            columns = vec![texts(places.iter().map(|place| place.file)), Arc::new(lines), texts(raws.iter())];
-        }
+            vec![texts(places.iter().map(|place| place.file)), Arc::new(lines), texts(raws.iter())]
+        } else {
+            rows::take(self.flow.rows.columns(), &bad)?
+        };
         columns.extend(fault_columns(self.faults.iter().copied()));
         Ok(Flow { rows: schema::batch(schema, columns, origins.len())?, origins })
     }
 
-    pub fn exceptions(&self) -> Result<Vec<Exception>> {
+    pub fn exceptions(&self, set: usize) -> Result<Vec<Exception>> {
         let rows = RowRenderer::new(&self.flow.rows)?;
         let exception = |&fault: &&Fault| {
-            let Origin { file, line, .. } = self.origin(fault);
+            let Origin { file, line, .. } = self.origin(fault.row);
+            let origin = self.flow.origins.value(fault.row);
             Ok(Exception {
-                origin: self.flow.origins.value(fault.row),
+                set,
+                origin: (self.level.top_row(origin), origin),
                 step: self.component.name.clone(),
                 fault: fault.clone(),
                 location: format!("{file}:{line}"),
-                row: if self.is_source { self.reader.raw(fault.row)? } else { rows.json(fault.row)? },
+                row: if self.is_source { self.level.raw(fault.row)? } else { rows.json(fault.row)? },
             })
         };
         self.faults.iter().map(exception).collect()

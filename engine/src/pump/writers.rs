@@ -8,6 +8,7 @@ use rowpump_connector::{Encoder, Stage};
 use rowpump_job::{Error, Result};
 use rowpump_proto::Piece;
 
+use crate::exchange::Scatter;
 use crate::plan::Plan;
 
 /// With less, Parquet row groups would be too small to read well. With more, they are no better.
@@ -22,12 +23,23 @@ pub struct Writers<'a> {
     stage: OpenStage<'a>,
     /// By destination, with the rows written.
     open: BTreeMap<usize, (Box<dyn Encoder>, u64)>,
+    memory: usize,
+    scatter: Option<Scatter>,
 }
 
 impl<'a> Writers<'a> {
     pub fn new(plan: &'a Plan, memory: usize, stage: OpenStage<'a>) -> Self {
         let memory_each = (memory / plan.sinks.len().max(1)).clamp(*ENCODER_MEMORY.start(), *ENCODER_MEMORY.end());
-        Self { plan, memory_each, stage, open: BTreeMap::new() }
+        Self { plan, memory_each, stage, open: BTreeMap::new(), memory, scatter: None }
+    }
+
+    pub fn scatter(&mut self) -> Result<&mut Scatter> {
+        let exchange = self.plan.family.exchange.ok_or_else(|| Error::internal("these sets have no exchange"))?;
+        let scatter = match self.scatter.take() {
+            Some(open) => open,
+            None => Scatter::new((self.stage)(exchange)?, self.memory),
+        };
+        Ok(self.scatter.insert(scatter))
     }
 
     pub fn write(&mut self, destination: usize, rows: &RecordBatch) -> Result<()> {
@@ -50,7 +62,11 @@ impl<'a> Writers<'a> {
             let bytes = encoder.finish().map_err(|error| blame(self.plan, destination, error))?;
             Ok(Piece { destination: destination as u32, name: name.into(), bytes, rows, ..Piece::default() })
         });
-        finished.collect()
+        let exchanged = self.scatter.zip(self.plan.family.exchange).filter(|(_, exchange)| is_wanted(*exchange));
+        let exchanged = exchanged.map(|(scatter, exchange)| {
+            Ok(Piece { destination: exchange as u32, name: name.into(), ..scatter.finish()? })
+        });
+        finished.chain(exchanged).collect()
     }
 }
 

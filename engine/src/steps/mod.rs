@@ -5,8 +5,10 @@ mod columns;
 mod convert;
 mod derive;
 mod filter;
+pub mod lookup;
 mod script;
 mod split;
+pub mod union;
 
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
@@ -28,7 +30,8 @@ pub trait RowStep {
 
 #[derive(Default)]
 pub struct Verdict {
-    /// One value for each incoming row, bad rows included, unless there is a `reshaping`.
+    /// One value for each incoming row, bad rows included, unless there is a `reshaping`. An output that has
+    /// fewer columns takes the first.
     pub columns: Vec<arrow::array::ArrayRef>,
     pub faults: Vec<Fault>,
     /// One for each output.
@@ -65,9 +68,9 @@ impl Verdict {
     }
 }
 
-type Compiled<T> = Result<T, Vec<Problem>>;
+pub type Compiled<T> = Result<T, Vec<Problem>>;
 
-/// `None` for a step that writes.
+/// `None` for a step of another kind.
 pub fn compile(step: &Step, input: &SchemaRef, compiler: &Compiler) -> Compiled<Option<Box<dyn RowStep>>> {
     let component = &step.component;
     Ok(Some(match &step.kind {
@@ -80,7 +83,9 @@ pub fn compile(step: &Step, input: &SchemaRef, compiler: &Compiler) -> Compiled<
         StepKind::Split(split) => Box::new(split::Split::new(split, input, compiler, component)?),
         StepKind::CdcSplit => Box::new(cdc_split::CdcSplit::new(input, component)?),
         StepKind::Script(script) => Box::new(script::Script::new(script, input, compiler.job, component)?),
-        StepKind::Write(_) => return Ok(None),
+        StepKind::Lookup(_) | StepKind::Union | StepKind::Sql(_) | StepKind::Write(_) | StepKind::Nest(_) => {
+            return Ok(None);
+        }
     }))
 }
 

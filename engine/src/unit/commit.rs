@@ -18,6 +18,9 @@ impl Engine {
         let staging = spec.staging(commit.destination);
         let pieces: Vec<Piece> = commit.pieces.iter().map(piece).collect();
         let mut receipt = Receipt::default();
+        if commit.step() == Step::Close {
+            self.references.forget(&staging);
+        }
         let mut act = || {
             let target = self.registry.destination(&destination.kind)?.target()?;
             match commit.step() {
@@ -42,7 +45,7 @@ impl Engine {
 
     pub(super) fn move_part(&self, spec: &JobSpec, attempt: &str, order: &Move) -> Result<Receipt> {
         let part = order.part.as_ref().ok_or_else(|| Error::internal("a move has no part"))?;
-        let mut bytes = self.registry.shelf.fetch(&spec.staging(part.destination), &piece(part))?;
+        let mut bytes = self.registry.shelf.fetch(&spec.staging(part.destination), &piece(part), 0..part.bytes)?;
         let name = format!("{}{attempt}", Piece::MOVED);
         let delivery =
             Delivery { job: Some(spec.clone()), destination: part.destination, piece: name.clone(), is_final: true };

@@ -1,18 +1,19 @@
 //! What a worker does for each kind of unit.
 
 mod commit;
+mod describe;
 mod read;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rowpump_connector::schema;
-use rowpump_job::{Error, Job, Result};
+use rowpump_job::{Error, Result};
 use rowpump_proto::unit::Work;
-use rowpump_proto::{self as proto, Describe, JobSpec, Receipt, Unit, Update, VERSION};
+use rowpump_proto::{self as proto, Receipt, Unit, Update, VERSION};
 
 pub use self::commit::piece;
+pub use self::describe::Survey;
 use crate::Engine;
-use crate::plan::Plan;
 
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 
@@ -44,7 +45,7 @@ impl<'a> Watcher<'a> {
 }
 
 impl Engine {
-    pub(crate) fn perform(&self, unit: &Unit, watcher: &mut Watcher) -> Result<Receipt> {
+    pub(crate) fn perform(self: &Arc<Self>, unit: &Unit, watcher: &mut Watcher) -> Result<Receipt> {
         if unit.version != VERSION {
             return Err(Error::environment(format!(
                 "the coordinator is rowpump {}, and this worker is {VERSION}",
@@ -62,9 +63,12 @@ impl Engine {
         let job = spec.parse()?;
         match work {
             Work::Check(_) => self.check_later_epochs(&job, spec.submitted_micros).map(|()| Receipt::default()),
-            Work::Describe(describe) => self.describe(&job, spec, describe),
-            Work::CompareSet(set) => {
-                let version = self.registry.source(&numbered(&job.sets, *set)?.source)?.version()?;
+            Work::Describe(describe) => {
+                let description = self.survey(&job, spec.submitted_micros, describe)?.description;
+                Ok(Receipt { description: Some(description), ..Receipt::default() })
+            }
+            Work::CompareFamily(family) => {
+                let version = self.version(numbered(&job.families, *family)?)?;
                 Ok(Receipt {
                     description: Some(proto::Description { version, ..Default::default() }),
                     ..Receipt::default()
@@ -75,44 +79,6 @@ impl Engine {
             Work::Move(order) => self.move_part(spec, &unit.attempt, order),
             Work::Dismiss(_) => Ok(Receipt::default()),
         }
-    }
-
-    fn describe(&self, job: &Job, spec: &JobSpec, describe: &Describe) -> Result<Receipt> {
-        let set = numbered(&job.sets, describe.set)?;
-        let source = self.registry.source(&set.source)?;
-        let mut description = proto::Description::default();
-        if describe.widenings.is_empty() {
-            let found = source
-                .describe(describe.threads as usize)
-                .map_err(|error| error.within(format!("set `{}`, source", set.name)))?;
-            let splits = found.splits.into_iter().map(|split| proto::description::Split {
-                bytes: split.bytes,
-                label: split.label,
-                size: split.size,
-                continues: split.continues,
-            });
-            description = proto::Description {
-                layout: found.layout,
-                version: found.version,
-                splits: splits.collect(),
-                ..description
-            };
-        } else {
-            description.layout = source.widen(&describe.layout, &describe.widenings)?;
-        }
-        let has_rows = !description.splits.is_empty() || !describe.widenings.is_empty();
-        let plan = Plan::for_description(
-            self,
-            job,
-            set,
-            spec.submitted_micros,
-            source.schema(&description.layout)?,
-            has_rows,
-        )?;
-        for (index, sink) in &plan.sinks {
-            description.schemas.insert(*index as u32, schema::encode(&sink.schema)?);
-        }
-        Ok(Receipt { description: Some(description), ..Receipt::default() })
     }
 }
 

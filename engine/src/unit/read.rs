@@ -3,54 +3,52 @@
 //! A reader that had to guess where its split begins may be seeing nonsense. So it can only succeed: at a
 //! bad row, a misfit or a failure it gives up, and the split is read again from a known start.
 
-use rowpump_connector::{Position, Reader, Scan};
-use rowpump_job::{self as job, ErrorKind, Job, Result, crash_point};
-use rowpump_proto::read::Purpose;
-use rowpump_proto::{self as proto, Delivery, JobSpec, Read, Receipt};
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Watcher, numbered};
+use futures::StreamExt;
+use prost::Message;
+use rowpump_connector::{Position, Scan, Source};
+use rowpump_job::{Error, ErrorKind, Job, Result, crash_point};
+use rowpump_proto::description::Split;
+use rowpump_proto::itinerary::Leg;
+use rowpump_proto::read::Purpose;
+use rowpump_proto::widening::OfSource;
+use rowpump_proto::{Delivery, Extent, Itinerary, JobSpec, Layout, Read, Receipt, Start, Widening, decode};
+
+use super::{Watcher, describe, numbered};
 use crate::Engine;
-use crate::plan::Plan;
+use crate::exchange::Inputs;
+use crate::join::{Joined, Lane};
+use crate::plan::{Action, Plan, Way, channel};
 use crate::pump::{Pump, Stop};
 
-impl Engine {
-    pub(super) fn read(&self, job: &Job, spec: &JobSpec, read: &Read, watcher: &mut Watcher) -> Result<Receipt> {
-        let set = numbered(&job.sets, read.set)?;
-        match self.read_split(job, set, spec, read, watcher) {
-            Err(error) if read.start.is_none() && error.kind == ErrorKind::Data => {
-                Ok(Receipt { needs_start: true, ..Receipt::default() })
-            }
-            other => other.map_err(|error| error.within(format!("set `{}`", set.name))),
-        }
-    }
+/// How long a unit waits for a query's next rows before it looks whether it is still wanted.
+const LOOK_UP_EVERY: Duration = Duration::from_millis(100);
 
-    fn read_split(
-        &self,
+impl Engine {
+    pub(super) fn read(
+        self: &Arc<Self>,
         job: &Job,
-        set: &job::Set,
         spec: &JobSpec,
         read: &Read,
         watcher: &mut Watcher,
     ) -> Result<Receipt> {
-        let source = self.registry.source(&set.source)?;
-        let plan = Plan::for_pumping(self, job, set, spec.submitted_micros, source.schema(&read.layout)?)?;
-        let (wanted, rows_before) = (&set.source.rows, read.start.map_or(0, |start| start.rows_before));
-        let rows = match read.purpose() {
-            Purpose::Locate => Scan::NO_ROWS,
-            _ => wanted.start.saturating_sub(rows_before)..wanted.end.saturating_sub(rows_before),
-        };
-        let start = read.start.map(|start| Position { offset: start.offset, lines_before: start.lines_before });
-        let mut reader = source.read(Scan {
-            layout: &read.layout,
-            split: &read.split,
-            start,
-            rows,
-            verbatim: plan.verbatim.clone(),
-        })?;
-        if read.purpose() != Purpose::Pump {
-            return skim(reader.as_mut(), watcher);
+        let name = &numbered(&job.families, read.family)?.name;
+        match self.read_split(job, spec, read, watcher) {
+            Err(error) if read.start.is_none() && error.kind == ErrorKind::Data => {
+                Ok(Receipt { needs_start: true, ..Receipt::default() })
+            }
+            other => other.map_err(|error| error.within(format!("set `{name}`"))),
         }
+    }
 
+    fn read_split(self: &Arc<Self>, job: &Job, spec: &JobSpec, read: &Read, watcher: &mut Watcher) -> Result<Receipt> {
+        let (layout, Itinerary { legs }): (Layout, _) = (decode(&read.layout)?, decode(&read.split)?);
+        let schemas = describe::schemas(&self.open_sources(numbered(&job.families, read.family)?)?, &layout)?;
+        let job = describe::bound(job, read.family, &schemas)?;
+        let family = numbered(&job.families, read.family)?;
+        let plan = Plan::for_pumping(self, &job, family, spec.submitted_micros, &schemas)?;
         let stage = |destination: usize| match read.receivers.get(&(destination as u32)) {
             Some(url) => {
                 let delivery = Delivery {
@@ -62,44 +60,149 @@ impl Engine {
                 self.courier()?.stage_at(url, delivery)
             }
             None => {
-                plan.sinks[&destination].destination.target()?.stage(&spec.staging(destination as u32), &read.piece)
+                let target = self.registry.destination(&job.destinations[destination].kind)?.target()?;
+                target.stage(&spec.staging(destination as u32), &read.piece)
             }
         };
-        let mut pump = Pump::new(&plan, self.unit_memory, read.start.is_none(), &stage);
-        let mut failure = None;
-        while failure.is_none()
-            && let Some(chunk) = reader.next()?
-        {
-            if reader.widening().is_some() {
-                return if read.start.is_some() {
-                    skim(reader.as_mut(), watcher)
-                } else {
-                    Ok(Receipt { needs_start: true, ..Receipt::default() })
-                };
-            }
-            match pump.push(chunk, reader.as_ref()) {
-                Ok(()) => watcher.report(reader.progress(), pump.counts.read)?,
-                Err(Stop::NeedsStart) => return Ok(Receipt { needs_start: true, ..Receipt::default() }),
-                Err(Stop::BadRows(error)) => failure = Some(error.within(format!("set `{}`", set.name)).into()),
-                Err(Stop::Broken(error)) => return Err(error),
-            }
-            crash_point("while-staging");
+        let staging = family.exchange.map(|exchange| spec.staging(exchange as u32)).unwrap_or_default();
+        let inputs = Inputs { engine: self, staging, read };
+        let mut journey = Journey {
+            pump: Pump::new(&plan, &inputs, layout.partitions, &stage),
+            plan: &plan,
+            inputs: &inputs,
+            sources: self.open_sources(family)?,
+            layout,
+            watcher,
+            widening: Widening::default(),
+            extent: Extent::default(),
+            size_done: 0,
+        };
+        let failure = match journey.travel(&legs) {
+            Ok(()) => None,
+            Err(Stop::NeedsStart) => return Ok(Receipt { needs_start: true, ..Receipt::default() }),
+            Err(Stop::BadRows(error)) => Some(error.into()),
+            Err(Stop::Broken(error)) => return Err(error),
+        };
+        let extent = Some(journey.extent);
+        if !journey.is_pumping() {
+            return Ok(Receipt { extent, widening: journey.widening.encode_to_vec(), ..Receipt::default() });
         }
-        let receipt = pump.finish(&read.piece, failure)?;
+        let receipt = journey.pump.finish(&read.piece, failure)?;
         crash_point("after-stage");
-        Ok(Receipt { extent: Some(extent(reader.as_ref())), ..receipt })
+        Ok(Receipt { extent, ..receipt })
     }
 }
 
-/// Reads to the end for the extent and the widening alone.
-fn skim(reader: &mut dyn Reader, watcher: &mut Watcher) -> Result<Receipt> {
-    while reader.next()?.is_some() {
-        watcher.report(0, 0)?;
-    }
-    Ok(Receipt { extent: Some(extent(reader)), widening: reader.widening().unwrap_or_default(), ..Receipt::default() })
+/// A unit on its way through its itinerary.
+struct Journey<'a, 'b> {
+    plan: &'a Plan<'a>,
+    inputs: &'a Inputs<'a>,
+    sources: Vec<Box<dyn Source>>,
+    layout: Layout,
+    pump: Pump<'a>,
+    watcher: &'a mut Watcher<'b>,
+    widening: Widening,
+    /// Of the latest leg.
+    extent: Extent,
+    /// Of the legs before it.
+    size_done: u64,
 }
 
-fn extent(reader: &dyn Reader) -> proto::Extent {
-    let extent = reader.extent();
-    proto::Extent { began: extent.began, ended: extent.ended, lines: extent.lines, rows: extent.rows }
+impl Journey<'_, '_> {
+    /// Otherwise it reads on only for the extent and the widening.
+    fn is_pumping(&self) -> bool {
+        self.inputs.read.purpose() == Purpose::Pump && self.widening.sources.is_empty()
+    }
+
+    fn travel(&mut self, legs: &[Leg]) -> Result<(), Stop> {
+        let (mut start, mut previous): (_, Option<&Split>) = (self.inputs.read.start, None);
+        for leg in legs {
+            let split = leg.split.as_ref().ok_or_else(|| Error::internal("a leg has no split"))?;
+            if let Some(previous) = previous.replace(split) {
+                start = start.map(|start| start.after(previous, self.extent, split));
+            }
+            let inlet = numbered(&self.plan.inlets, leg.inlet)?;
+            let (inputs, size_done) = (self.inputs, self.size_done);
+            match &inlet.way {
+                Way::Source(source, lane) => self.read_source(*source, lane.as_ref(), split, start)?,
+                _ if !self.is_pumping() => {}
+                Way::Join(join) => join.run(inputs, leg.partition, |joined| {
+                    match joined {
+                        Joined::Parents(rows) => self.pump.put(&join.result, &rows)?,
+                        Joined::Orphans(rows) => self.pump.push_joined(join.set, rows, true)?,
+                    }
+                    self.report(size_done)
+                })?,
+                Way::Gather(lane) => lane.gather(inputs, leg.partition, |rows| {
+                    self.pump.push_joined(inlet.set, rows, false)?;
+                    self.report(size_done)
+                })?,
+                Way::Query(step) => self.run_query(inlet.set, *step)?,
+            }
+            self.size_done += split.size;
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, size_done: u64) -> Result<(), Stop> {
+        crash_point("while-staging");
+        let size_done = if self.is_pumping() { size_done } else { 0 };
+        Ok(self.watcher.report(size_done, self.pump.rows_read())?)
+    }
+
+    fn read_source(
+        &mut self,
+        source: usize,
+        lane: Option<&Lane>,
+        split: &Split,
+        start: Option<Start>,
+    ) -> Result<(), Stop> {
+        let (wanted, rows_before) =
+            (&self.plan.family.sources()[source].1.rows, start.map_or(0, |start| start.rows_before));
+        let rows = match self.inputs.read.purpose() {
+            Purpose::Locate => Scan::NO_ROWS,
+            _ => wanted.start.saturating_sub(rows_before)..wanted.end.saturating_sub(rows_before),
+        };
+        let mut reader = self.sources[source].read(Scan {
+            layout: &self.layout.sources[source],
+            split: &split.bytes,
+            start: start.map(|start| Position { offset: start.offset, lines_before: start.lines_before }),
+            rows,
+            verbatim: self.plan.verbatim[source].clone(),
+        })?;
+        let mut is_pumping = self.is_pumping();
+        while let Some(chunk) = reader.next()? {
+            if is_pumping && reader.widening().is_some() {
+                start.ok_or(Stop::NeedsStart)?;
+                is_pumping = false;
+            }
+            if is_pumping {
+                self.pump.push_chunk(source, lane, chunk, reader.as_ref())?;
+            }
+            self.report(self.size_done + reader.progress())?;
+        }
+        let extent = reader.extent();
+        self.extent = Extent { began: extent.began, ended: extent.ended, lines: extent.lines, rows: extent.rows };
+        self.widening.sources.extend(reader.widening().map(|bytes| OfSource { source: source as u32, bytes }));
+        Ok(())
+    }
+
+    fn run_query(&mut self, set: usize, step: usize) -> Result<(), Stop> {
+        let (plan, inputs) = (&self.plan.sets[set], self.inputs);
+        let Action::Query(query) = &plan.actions[step] else { return Ok(()) };
+        let in_step = |error: Error| error.within(format!("step `{}`", plan.set.steps[step].component.name));
+        let parcels = (0..plan.set.steps[step].inputs.len()).map(|input| inputs.parcels(&channel(set, step, input), 0));
+        let parcels = parcels.map(|parcels| parcels?.iter().map(|parcel| decode(&parcel.encode_to_vec())).collect());
+        let mut result =
+            query.run(inputs.engine, parcels.collect::<Result<_>>()?, &inputs.read.workers).map_err(in_step)?;
+        let runtime = tokio::runtime::Handle::try_current().map_err(Error::internal)?;
+        loop {
+            match runtime.block_on(async { tokio::time::timeout(LOOK_UP_EVERY, result.next()).await }) {
+                Ok(Some(rows)) => self.pump.push_result(set, step, rows.map_err(in_step)?)?,
+                Ok(None) => return Ok(()),
+                Err(_still_waiting) => {}
+            }
+            self.report(self.size_done)?;
+        }
+    }
 }

@@ -1,27 +1,29 @@
 //! A job that has passed every check that needs no data.
 
 mod file;
+mod rowset;
 mod script;
+mod step;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use self::file::*;
+pub use self::rowset::*;
 pub use self::script::*;
-use crate::{Params, Place, Type};
-
-/// The column that `cdc_split` routes by.
-pub const OPERATION_COLUMN: &str = "__$operation";
+pub use self::step::*;
+use crate::{JobText, Params, Place, Type};
 
 #[derive(Debug, Clone, Default)]
 pub struct Job {
     pub name: String,
+    pub text: JobText,
     /// The job file's, where relative paths start.
     pub folder: PathBuf,
     pub params: Params,
-    pub sets: Vec<Set>,
-    /// Indexes into `sets`: the groups that commit together, in the order in which they run.
+    pub families: Vec<Family>,
+    /// Indexes into `families`: the groups that commit together, in the order in which they run.
     pub epochs: Vec<Vec<usize>>,
     /// The destinations of all sets, exception files included.
     pub destinations: Vec<Destination>,
@@ -31,15 +33,13 @@ pub struct Job {
 }
 
 impl Job {
+    pub fn sets(&self) -> impl Iterator<Item = &Set> {
+        self.families.iter().flat_map(|family| &family.sets)
+    }
+
     /// The destination that takes a set's unread rejects.
     pub fn exception_file(&self, set: &Set) -> Option<usize> {
         set.errors.or(self.errors)
-    }
-
-    /// The destinations that a set sends rows to, its exception file included.
-    pub fn destinations_of<'a>(&'a self, set: &'a Set) -> impl Iterator<Item = usize> + 'a {
-        let all = set.writes().map(|(_, destination)| destination).chain(self.exception_file(set));
-        all.filter(|&destination| !matches!(self.destinations[destination].kind, DestinationKind::Discard))
     }
 
     /// The paths that the job writes, each with whether it only adds to what is there.
@@ -59,12 +59,51 @@ impl Job {
     }
 }
 
-/// A TransformationSet: a tree of steps with a source at its root and destinations at its leaves.
-#[derive(Debug, Clone)]
+/// Sets that are pumped together: those that take the rowsets of the job's own `source`, or else one alone.
+///
+/// Finding a source's chapters can change its `sets`, but nothing else here.
+#[derive(Debug, Clone, Default)]
+pub struct Family {
+    /// That of its set, or of its top rowset.
+    pub name: String,
+    /// Parents come before their children.
+    pub sets: Vec<Set>,
+    /// All that it sends rows to, its exception files and its exchange included, but none that discards.
+    pub destinations: Vec<usize>,
+    /// The destination for rows that wait for a later phase, if any may.
+    pub exchange: Option<usize>,
+}
+
+impl Family {
+    /// In the order of the job file, each with the index of its set.
+    pub fn sources(&self) -> Vec<(usize, &Source)> {
+        let sets = self.sets.iter().enumerate();
+        let mut sources: Vec<_> =
+            sets.flat_map(|(index, set)| set.sources.iter().map(move |source| (index, source))).collect();
+        sources.sort_by_key(|(_, source)| source.number);
+        sources
+    }
+
+    pub fn is_tree(&self) -> bool {
+        self.sets.iter().any(|set| set.rowset.is_some())
+    }
+
+    /// The sets of a set's child rowsets.
+    pub fn children(&self, set: usize) -> impl Iterator<Item = (usize, &Rowset)> {
+        let rowsets = self.sets.iter().enumerate().filter_map(|(index, set)| Some((index, set.rowset.as_ref()?)));
+        rowsets.filter(move |(_, rowset)| rowset.parent == Some(set))
+    }
+}
+
+/// A TransformationSet: steps, with sources before them and destinations after them.
+#[derive(Debug, Clone, Default)]
 pub struct Set {
     pub name: String,
-    pub source: Source,
-    /// Each step stands after the one that it reads. Writing to a destination is a step too.
+    /// Its own or its rowset's, and then those of its lookups. A chapter of a nested file has none.
+    pub sources: Vec<Source>,
+    /// Set if it takes a rowset of the job's own `source`.
+    pub rowset: Option<Rowset>,
+    /// Each step stands after those that it reads. Writing to a destination is a step too.
     pub steps: Vec<Step>,
     pub outputs: Vec<Output>,
     pub errors: Option<usize>,
@@ -75,9 +114,14 @@ impl Set {
     /// The steps that write, each with the index of its destination.
     pub fn writes(&self) -> impl Iterator<Item = (&Step, usize)> {
         self.steps.iter().filter_map(|step| match step.kind {
-            StepKind::Write(destination) => Some((step, destination)),
+            StepKind::Write(destination) | StepKind::Nest(destination) => Some((step, destination)),
             _ => None,
         })
+    }
+
+    /// All that can reject a row.
+    pub fn components(&self) -> impl Iterator<Item = &Component> {
+        self.sources.iter().map(|source| &source.component).chain(self.steps.iter().map(|step| &step.component))
     }
 }
 
@@ -94,7 +138,7 @@ pub struct Output {
 }
 
 /// What sources and steps have in common: a name, outputs, and a way with bad rows.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Component {
     pub name: String,
     pub at: Place,
@@ -105,8 +149,9 @@ pub struct Component {
     pub on_truncation: Disposition,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Disposition {
+    #[default]
     Fail,
     Redirect,
     Ignore,
@@ -136,6 +181,10 @@ impl ErrorLimit {
 
 #[derive(Debug, Clone)]
 pub struct Source {
+    /// Counts the job's sources as they are written.
+    pub number: usize,
+    /// Whether a lookup reads it, so that its rows are not the set's.
+    pub is_reference: bool,
     pub component: Component,
     pub file: File,
     pub columns: Vec<Column>,
@@ -167,62 +216,6 @@ pub struct Column {
 }
 
 #[derive(Debug, Clone)]
-pub struct Step {
-    pub component: Component,
-    /// An index into [`Set::outputs`].
-    pub input: usize,
-    pub kind: StepKind,
-}
-
-#[derive(Debug, Clone)]
-pub enum StepKind {
-    Derive(Vec<(Name, Expression)>),
-    Convert(Vec<Column>),
-    Select(Vec<Name>),
-    Drop(Vec<Name>),
-    Rename(Vec<(Name, Name)>),
-    Filter(Expression),
-    Split(Split),
-    CdcSplit,
-    Script(Script),
-    /// An index into [`Job::destinations`].
-    Write(usize),
-}
-
-impl StepKind {
-    pub fn expressions(&self) -> Vec<&Expression> {
-        match self {
-            Self::Derive(columns) => columns.iter().map(|(_, expression)| expression).collect(),
-            Self::Filter(condition) => vec![condition],
-            Self::Split(split) => split.cases.iter().flat_map(|case| &case.when).collect(),
-            _ => Vec::new(),
-        }
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct Expression {
-    pub sql: String,
-    pub at: Place,
-    /// Whether YAML took quotes off it, which its author may have meant for SQL.
-    pub quoted: bool,
-}
-
-#[derive(Debug, Clone)]
-pub struct Split {
-    /// One for each of the step's outputs.
-    pub cases: Vec<Case>,
-    pub null_is_error: bool,
-}
-
-#[derive(Debug, Clone)]
-pub struct Case {
-    pub output: Name,
-    pub group: u64,
-    pub when: Option<Expression>,
-}
-
-#[derive(Debug, Clone)]
 pub struct Destination {
     pub name: String,
     pub at: Place,
@@ -233,8 +226,14 @@ pub struct Destination {
 
 #[derive(Debug, Clone)]
 pub enum DestinationKind {
-    File { file: File, append: bool, per_row: Option<FilePerRow> },
+    File {
+        file: File,
+        append: bool,
+        per_row: Option<FilePerRow>,
+    },
     Flight(String),
+    /// Holds rows from one phase to a later one, and is never published.
+    Exchange,
     Discard,
 }
 
@@ -252,6 +251,7 @@ impl std::fmt::Display for DestinationKind {
                 write!(formatter, "{}{}", file.path.display(), if file.is_folder { "/" } else { "" })
             }
             Self::Flight(name) => write!(formatter, "flight: {name}"),
+            Self::Exchange => formatter.write_str("rows between phases"),
             Self::Discard => formatter.write_str("discarded"),
         }
     }

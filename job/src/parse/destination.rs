@@ -5,18 +5,25 @@ use std::collections::BTreeMap;
 use super::all;
 use super::fields::{Fields, Reader};
 use super::file::Direction;
-use super::wiring::Draft;
+use super::wiring::StepDraft;
 use crate::yaml::Yaml;
 use crate::{Destination, DestinationKind, FilePerRow, Job, StepKind};
 
 impl Reader {
-    pub fn write_step(&mut self, yaml: &Yaml) -> Option<(Draft, StepKind)> {
+    pub const DESTINATION_KINDS: [&str; 3] = ["file", "flight", "discard"];
+
+    pub fn write_step(&mut self, yaml: &Yaml) -> Option<StepDraft> {
         let mut fields = self.fields(yaml, "a destination")?;
-        let index = self.destination(&mut fields);
-        let default_name = index.map(|index| self.destinations[index].name.clone()).unwrap_or_default();
-        let draft = self.reading_draft(&mut fields, &default_name);
+        let step = self.write_keys(&mut fields);
         self.finish(fields);
-        Some((draft, StepKind::Write(index?)))
+        step
+    }
+
+    pub fn write_keys(&mut self, fields: &mut Fields) -> Option<StepDraft> {
+        let index = self.destination(fields);
+        let default_name = index.map(|index| self.destinations[index].name.clone()).unwrap_or_default();
+        let draft = self.reading_draft(fields, &default_name);
+        Some(StepDraft { draft, kind: StepKind::Write(index?), reference: None })
     }
 
     pub fn exception_file(&mut self, yaml: &Yaml) -> Option<usize> {
@@ -33,7 +40,7 @@ impl Reader {
     /// Adds a destination to the job's, under its default name.
     fn destination(&mut self, fields: &mut Fields) -> Option<usize> {
         let workers = self.optional(fields, "workers", Self::labels).unwrap_or_default();
-        let (name, kind) = match self.one_of(fields, &["file", "flight", "discard"]) {
+        let (name, kind) = match self.one_of(fields, &Self::DESTINATION_KINDS) {
             Some(("flight", yaml)) => {
                 let name = self.name(yaml)?.text;
                 if name.contains('/') {
@@ -82,33 +89,37 @@ impl Reader {
     /// Tells each source what the job writes. Rejects are written even by a job that fails, so they must not
     /// replace a source.
     pub fn relate_sources_and_outputs(&mut self, job: &mut Job) {
-        for (epoch, sets) in job.epochs.clone().iter().enumerate() {
-            let later = job.epochs[epoch..].iter().flatten().flat_map(|&set| job.destinations_of(&job.sets[set]));
-            let files = |destination: usize| match &job.destinations[destination].kind {
-                DestinationKind::File { file, .. } => Some(file.clone()),
-                _ => None,
-            };
-            let outputs: Vec<_> = later.filter_map(files).map(|file| file.tidied).collect();
-            let exception_files: Vec<_> =
-                sets.iter().filter_map(|&set| files(job.exception_file(&job.sets[set])?)).collect();
-            for source in sets.iter().map(|&set| &job.sets[set].source) {
-                if let Some(file) = exception_files.iter().find(|file| source.file.tidied.starts_with(&file.tidied)) {
-                    self.note(
-                        file.at,
-                        "`errors` would replace the source with its own rejects, even if the job failed",
-                    );
+        let file = |destination: usize| match &job.destinations[destination].kind {
+            DestinationKind::File { file, .. } => Some(file),
+            _ => None,
+        };
+        for (epoch, families) in job.epochs.iter().enumerate() {
+            let later = job.epochs[epoch..].iter().flatten().flat_map(|&family| &job.families[family].destinations);
+            let outputs: Vec<_> = later.filter_map(|&later| file(later)).map(|file| file.tidied.clone()).collect();
+            let sets = families.iter().flat_map(|&family| &job.families[family].sets);
+            let exception_files: Vec<_> = sets.filter_map(|set| file(set.errors.or(job.errors)?)).collect();
+            for &family in families {
+                for source in job.families[family].sets.iter_mut().flat_map(|set| &mut set.sources) {
+                    if let Some(file) = exception_files.iter().find(|file| source.file.tidied.starts_with(&file.tidied))
+                    {
+                        self.note(
+                            file.at,
+                            "`errors` would replace the source with its own rejects, even if the job failed",
+                        );
+                    }
+                    source.job_outputs.clone_from(&outputs);
                 }
             }
-            sets.iter().for_each(|&set| job.sets[set].source.job_outputs.clone_from(&outputs));
         }
     }
 
     /// Refuses two destinations of which one would overwrite the other.
     pub fn check_clashes(&mut self, job: &Job) {
         let mut epochs = vec![None; job.destinations.len()];
-        for (epoch, sets) in job.epochs.iter().enumerate() {
-            for (_, destination) in sets.iter().flat_map(|&set| job.sets[set].writes()) {
-                epochs[destination] = Some(epoch);
+        for (epoch, families) in job.epochs.iter().enumerate() {
+            for &destination in families.iter().flat_map(|&family| &job.families[family].destinations) {
+                let takes_rejects = job.sets().any(|set| job.exception_file(set) == Some(destination));
+                epochs[destination] = (!takes_rejects).then_some(epoch);
             }
         }
         for (index, destination) in job.destinations.iter().enumerate() {

@@ -1,21 +1,26 @@
-//! The order that `after` gives to a job's sets.
+//! The order that `after` gives to a job's families.
 
 use super::all;
 use super::fields::Reader;
+use super::set::SetDraft;
 use crate::{Name, suggestion};
 
 impl Reader {
-    /// Sets that wait for nothing share the first epoch. Each of the others has its own.
-    pub fn epochs(&mut self, names: &[Name], afters: &[Vec<Name>]) -> Option<Vec<Vec<usize>>> {
-        let waits = all(afters.iter().map(|after| all(after.iter().map(|other| self.set_index(names, other)))))?;
+    /// Families that wait for nothing share the first epoch. Each of the others has its own.
+    pub fn epochs(&mut self, families: &[&[SetDraft]]) -> Option<Vec<Vec<usize>>> {
+        let afters = |family: usize| families[family].iter().flat_map(|set| &set.after);
+        let waits =
+            (0..families.len()).map(|family| all(afters(family).map(|other| self.awaited(families, family, other))));
+        let waits = all(waits)?;
         let mut done: Vec<bool> = waits.iter().map(Vec::is_empty).collect();
-        let mut epochs = vec![(0..waits.len()).filter(|&set| done[set]).collect()];
+        let mut epochs = vec![(0..waits.len()).filter(|&family| done[family]).collect()];
         while let Some(waiting) = done.iter().position(|done| !done) {
-            let Some(ready) = (0..waits.len()).find(|&set| !done[set] && waits[set].iter().all(|&other| done[other]))
-            else {
-                let message =
-                    format!("the set `{}` can never start: `after` goes round in a circle", names[waiting].text);
-                return self.refuse(afters[waiting][0].at, message);
+            let is_ready = |&family: &usize| !done[family] && waits[family].iter().all(|&other| done[other]);
+            let Some(ready) = (0..waits.len()).find(is_ready) else {
+                let set = families[waiting].iter().find(|set| !set.after.is_empty())?;
+                let name = set.name.as_ref().map_or(String::new(), |name| format!(" `{}`", name.text));
+                let message = format!("the set{name} can never start: `after` goes round in a circle");
+                return self.refuse(set.after[0].at, message);
             };
             done[ready] = true;
             epochs.push(vec![ready]);
@@ -23,10 +28,18 @@ impl Reader {
         Some(epochs)
     }
 
-    fn set_index(&mut self, names: &[Name], wanted: &Name) -> Option<usize> {
-        names.iter().position(|name| name.text == wanted.text).or_else(|| {
-            let hint = suggestion(&wanted.text, names.iter().map(|name| &name.text));
-            self.refuse(wanted.at, format!("there is no set `{}`{hint}", wanted.text))
-        })
+    /// The family of the set that another family waits for.
+    fn awaited(&mut self, families: &[&[SetDraft]], waiting: usize, wanted: &Name) -> Option<usize> {
+        let names = |family: usize| families[family].iter().flat_map(|set| &set.name).map(|name| &name.text);
+        match (0..families.len()).find(|&family| names(family).any(|name| *name == wanted.text)) {
+            Some(family) if family == waiting && families[family].len() > 1 => {
+                self.refuse(wanted.at, "the sets of one source's rowsets commit together, so none can wait for another")
+            }
+            Some(family) => Some(family),
+            None => {
+                let hint = suggestion(&wanted.text, (0..families.len()).flat_map(names));
+                self.refuse(wanted.at, format!("there is no set `{}`{hint}", wanted.text))
+            }
+        }
     }
 }

@@ -11,6 +11,7 @@ pub struct Reader {
     pub params: Params,
     pub problems: Vec<Problem>,
     pub destinations: Vec<Destination>,
+    pub sources_read: usize,
 }
 
 /// A map being read. It remembers the keys asked for, so that the rest can be refused.
@@ -24,6 +25,11 @@ pub struct Fields<'a> {
 impl<'a> Fields<'a> {
     pub fn take(&mut self, key: &'static str) -> Option<&'a Yaml> {
         self.known.push(key);
+        self.peek(key)
+    }
+
+    /// Looks at a key without making it a known one.
+    pub fn peek(&self, key: &str) -> Option<&'a Yaml> {
         self.entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value)
     }
 
@@ -107,6 +113,34 @@ impl Reader {
             Value::List(items) => items,
             Value::Missing => &[],
             _ => std::slice::from_ref(yaml),
+        }
+    }
+
+    /// A map that is not empty, whose keys are columns.
+    pub fn pairs<T>(
+        &mut self,
+        yaml: &Yaml,
+        what: &str,
+        read: fn(&mut Self, &Yaml) -> Option<T>,
+    ) -> Option<Vec<(Name, T)>> {
+        match self.entries(yaml, what)? {
+            [] => self.refuse(yaml.at, format!("{what} names no column; indent its columns under it")),
+            entries => super::all(entries.iter().map(|entry| Some((entry.name(), read(self, &entry.value)?)))),
+        }
+    }
+
+    /// `{a: b}`, or `[a]` for `{a: a}`.
+    pub fn column_pairs(&mut self, yaml: &Yaml, what: &str) -> Option<Vec<(Name, Name)>> {
+        match yaml.value {
+            Value::Map(_) => self.pairs(yaml, what, Self::name),
+            _ => Some(self.column_names(yaml)?.into_iter().map(|name| (name.clone(), name)).collect()),
+        }
+    }
+
+    pub fn column_names(&mut self, yaml: &Yaml) -> Option<Vec<Name>> {
+        match self.items(yaml) {
+            [] => self.refuse(yaml.at, "this needs a list of columns"),
+            items => super::all(items.iter().map(|item| self.name(item))),
         }
     }
 

@@ -1,7 +1,9 @@
 //! From text to a [`Job`], noting every mistake on the way instead of stopping at the first.
 
+mod binding;
 mod destination;
 mod epochs;
+mod family;
 mod fields;
 mod file;
 mod passwords;
@@ -9,6 +11,7 @@ mod script;
 mod set;
 mod source;
 mod step;
+mod tree;
 mod wiring;
 
 use std::collections::BTreeMap;
@@ -16,7 +19,7 @@ use std::path::PathBuf;
 
 use self::fields::Reader;
 use crate::yaml::{self, Value, Yaml};
-use crate::{ErrorLimit, Job, Place, Problem, Result, suggestion};
+use crate::{DestinationKind, ErrorLimit, Job, Place, Problem, Result, RowsetPath, suggestion};
 
 /// A job file and everything else that its meaning depends on.
 #[derive(Debug, Clone, Default)]
@@ -26,6 +29,9 @@ pub struct JobText {
     pub text: String,
     pub params: BTreeMap<String, String>,
     pub run_id: String,
+    /// The chapters of the files of the job's own `source`, in order. Until they are known, no set is matched
+    /// with a rowset of a file that could have any.
+    pub chapters: Option<Vec<RowsetPath>>,
 }
 
 impl JobText {
@@ -42,6 +48,11 @@ impl Job {
             (Some(job), problems) if problems.is_empty() => Ok(job),
             (_, problems) => Err(problems.into()),
         }
+    }
+
+    /// The job once its source's chapters are known.
+    pub fn with_chapters(&self, chapters: Vec<RowsetPath>) -> Result<Self> {
+        Self::parse(&JobText { chapters: Some(chapters), ..self.text.clone() })
     }
 
     /// Also returns a job whose mistakes leave enough of it to check further. Such a job must not run.
@@ -69,26 +80,20 @@ impl Reader {
         self.read_params(fields.take("params"), text, yaml.at);
         let stem = text.path.file_stem().unwrap_or_default().to_string_lossy();
         let name = self.optional(&mut fields, "name", Self::text).unwrap_or_else(|| stem.into());
-        let errors = fields.take("errors");
         let max_errors = self.optional(&mut fields, "max_errors", Self::error_limit);
-        let sets = match fields.take("sets") {
-            Some(sets) => self.sets(sets, errors.is_some()),
-            None => self.set(&mut fields, name.clone(), errors.is_some()).map(|set| (vec![set], vec![vec![0]])),
-        };
+        let errors = fields.take("errors");
+        let families = self.families(&mut fields, &name, errors.is_some(), text.chapters.as_deref());
         let errors = errors.and_then(|errors| self.exception_file(errors));
         self.finish(fields);
-        let (sets, epochs) = sets?;
+        let (mut families, epochs) = families?;
         let destinations = std::mem::take(&mut self.destinations);
-        let mut job = Job {
-            name,
-            folder: self.folder.clone(),
-            params: self.params.clone(),
-            sets,
-            epochs,
-            destinations,
-            errors,
-            max_errors,
-        };
+        for family in &mut families {
+            family.destinations.extend(errors.filter(|_| family.sets.iter().any(|set| set.errors.is_none())));
+            family.destinations.retain(|&index| !matches!(destinations[index].kind, DestinationKind::Discard));
+        }
+        let (folder, params) = (self.folder.clone(), self.params.clone());
+        let mut job =
+            Job { name, text: text.clone(), folder, params, families, epochs, destinations, errors, max_errors };
         self.check_clashes(&job);
         self.relate_sources_and_outputs(&mut job);
         Some(job)

@@ -1,45 +1,55 @@
 //! A set's `source`, and the `columns` that it shares with the `convert` step.
 
 use super::all;
-use super::fields::Reader;
+use super::fields::{Fields, Reader};
 use super::file::Direction;
 use super::wiring::Draft;
 use crate::yaml::{Entry, Value, Yaml};
-use crate::{Column, File, Name, Source, Type};
+use crate::{Column, Component, Source, Type};
 
-/// A [`Source`] before its set is wired.
+/// A [`Source`] before its set is wired, which gives it its component.
+#[derive(Clone)]
 pub struct SourceDraft {
     pub draft: Draft,
-    pub file: File,
-    pub columns: Vec<Column>,
-    pub allow_empty: bool,
-    pub file_column: Option<Name>,
-    pub rows: std::ops::Range<u64>,
+    pub source: Source,
 }
 
 impl Reader {
     pub fn source(&mut self, yaml: &Yaml) -> Option<SourceDraft> {
         let mut fields = self.fields(yaml, "a source")?;
-        let path = self.one_of(&mut fields, &["file"]);
-        let file = self.file(&mut fields, path.map(|(_, path)| path), Direction::Read);
-        let columns = fields.take("columns").map_or(Some(Vec::new()), |columns| self.columns(columns));
-        let allow_empty = self.optional(&mut fields, "allow_empty", Self::boolean).unwrap_or(false);
-        let file_column = self.optional(&mut fields, "file_column", Self::name);
-        let first_row = self.optional(&mut fields, "first_row", Self::row_number).unwrap_or(1);
-        let last_row = self.optional(&mut fields, "last_row", Self::row_number).unwrap_or(Source::ALL_ROWS.end);
-        if last_row < first_row {
-            self.note(yaml.at, format!("`last_row` ({last_row}) comes before `first_row` ({first_row})"));
+        let source = self.source_keys(&mut fields);
+        match fields.peek("children") {
+            Some(children) => self.note(children.at, "only the `source` at the top of the job takes `children`"),
+            None => self.finish(fields),
         }
-        let draft = self.draft(&mut fields, "source");
-        self.finish(fields);
-        Some(SourceDraft {
-            draft,
+        source
+    }
+
+    pub fn source_keys(&mut self, fields: &mut Fields) -> Option<SourceDraft> {
+        let path = self.one_of(fields, &["file"]);
+        let file = self.file(fields, path.map(|(_, path)| path), Direction::Read);
+        let columns = fields.take("columns").map_or(Some(Vec::new()), |columns| self.columns(columns));
+        let allow_empty = self.optional(fields, "allow_empty", Self::boolean).unwrap_or(false);
+        let file_column = self.optional(fields, "file_column", Self::name);
+        let first_row = self.optional(fields, "first_row", Self::row_number).unwrap_or(1);
+        let last_row = self.optional(fields, "last_row", Self::row_number).unwrap_or(Source::ALL_ROWS.end);
+        if last_row < first_row {
+            self.note(fields.at, format!("`last_row` ({last_row}) comes before `first_row` ({first_row})"));
+        }
+        let draft = self.draft(fields, "source");
+        self.sources_read += 1;
+        let source = Source {
+            number: self.sources_read,
+            is_reference: false,
+            component: Component::default(),
             file: file?,
             columns: columns?,
             allow_empty,
             file_column,
             rows: first_row - 1..last_row,
-        })
+            job_outputs: Vec::new(),
+        };
+        Some(SourceDraft { draft, source })
     }
 
     fn row_number(&mut self, yaml: &Yaml) -> Option<u64> {

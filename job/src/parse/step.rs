@@ -4,52 +4,66 @@ use std::collections::BTreeMap;
 
 use super::all;
 use super::fields::{Fields, Reader};
-use super::wiring::Draft;
-use crate::yaml::{Entry, Yaml};
-use crate::{Case, Name, Split, StepKind};
+use super::source::SourceDraft;
+use super::wiring::StepDraft;
+use crate::yaml::{Value, Yaml};
+use crate::{Case, Lookup, NoMatch, Split, StepKind};
 
-type ReadKind = fn(&mut Reader, &Yaml, &mut Fields) -> Option<StepKind>;
+/// Besides its kind's own value, a step may use its other keys, and may bring a source.
+type ReadKind = fn(&mut Reader, &Yaml, &mut Fields, &mut Option<SourceDraft>) -> Option<StepKind>;
 
-const KINDS: [(&str, ReadKind); 9] = [
-    ("derive", |reader, yaml, _| reader.pairs(yaml, "`derive`", Reader::expression).map(StepKind::Derive)),
-    ("convert", |reader, yaml, _| reader.columns(yaml).map(StepKind::Convert)),
-    ("select", |reader, yaml, _| reader.column_names(yaml).map(StepKind::Select)),
-    ("drop", |reader, yaml, _| reader.column_names(yaml).map(StepKind::Drop)),
-    ("rename", |reader, yaml, _| reader.pairs(yaml, "`rename`", Reader::name).map(StepKind::Rename)),
-    ("filter", |reader, yaml, _| reader.expression(yaml).map(StepKind::Filter)),
-    ("split", |reader, yaml, step| reader.split(yaml, step).map(StepKind::Split)),
-    ("script", |reader, yaml, _| reader.script(yaml).map(StepKind::Script)),
-    ("cdc_split", |reader, yaml, _| {
-        let settings = reader.fields(yaml, "`cdc_split`, which has no settings")?;
-        reader.finish(settings);
-        Some(StepKind::CdcSplit)
+const KINDS: [(&str, ReadKind); 12] = [
+    ("derive", |reader, yaml, _, _| reader.pairs(yaml, "`derive`", Reader::expression).map(StepKind::Derive)),
+    ("convert", |reader, yaml, _, _| reader.columns(yaml).map(StepKind::Convert)),
+    ("select", |reader, yaml, _, _| reader.column_names(yaml).map(StepKind::Select)),
+    ("drop", |reader, yaml, _, _| reader.column_names(yaml).map(StepKind::Drop)),
+    ("rename", |reader, yaml, _, _| reader.pairs(yaml, "`rename`", Reader::name).map(StepKind::Rename)),
+    ("filter", |reader, yaml, _, _| reader.expression(yaml).map(StepKind::Filter)),
+    ("split", |reader, yaml, step, _| reader.split(yaml, step).map(StepKind::Split)),
+    ("cdc_split", |reader, yaml, _, _| reader.without_settings(yaml, StepKind::CdcSplit)),
+    ("union", |reader, yaml, _, _| reader.without_settings(yaml, StepKind::Union)),
+    ("sql", |reader, yaml, _, _| reader.expression(yaml).map(StepKind::Sql)),
+    ("script", |reader, yaml, _, _| reader.script(yaml).map(StepKind::Script)),
+    ("lookup", |reader, yaml, _, reference| {
+        let (lookup, source) = reader.lookup(yaml)?;
+        *reference = Some(source);
+        Some(StepKind::Lookup(lookup))
     }),
 ];
 
 impl Reader {
-    pub fn step(&mut self, yaml: &Yaml) -> Option<(Draft, StepKind)> {
+    pub fn step(&mut self, yaml: &Yaml) -> Option<StepDraft> {
         let mut fields = self.fields(yaml, "a step")?;
         let chosen = self.one_of(&mut fields, &KINDS.map(|(key, _)| key));
+        let mut reference = None;
         let kind = chosen.and_then(|(key, settings)| {
-            KINDS.iter().find(|(name, _)| *name == key).and_then(|(_, read)| read(self, settings, &mut fields))
+            let (_, read) = KINDS.iter().find(|(name, _)| *name == key)?;
+            read(self, settings, &mut fields, &mut reference)
         });
         let draft = self.reading_draft(&mut fields, chosen.map_or("step", |(key, _)| key));
         self.finish(fields);
-        Some((draft, kind?))
+        Some(StepDraft { draft, kind: kind?, reference })
     }
 
-    fn pairs<T>(&mut self, yaml: &Yaml, what: &str, read: fn(&mut Self, &Yaml) -> Option<T>) -> Option<Vec<(Name, T)>> {
-        match self.entries(yaml, what)? {
-            [] => self.refuse(yaml.at, format!("{what} names no column; indent its columns under it")),
-            entries => all(entries.iter().map(|entry: &Entry| Some((entry.name(), read(self, &entry.value)?)))),
-        }
+    fn lookup(&mut self, yaml: &Yaml) -> Option<(Lookup, SourceDraft)> {
+        let mut fields = self.fields(yaml, "`lookup`")?;
+        let reference = self.required(&mut fields, "source", Self::source);
+        let keys = self.required(&mut fields, "keys", |reader, yaml| reader.column_pairs(yaml, "`keys`"));
+        let columns = fields.take("columns").map(|yaml| match &yaml.value {
+            Value::List(none) if none.is_empty() => Some(Vec::new()),
+            _ => self.column_pairs(yaml, "`columns`"),
+        });
+        let choices = [("error", NoMatch::Error), ("keep", NoMatch::Keep), ("output", NoMatch::Output)];
+        let no_match = fields.take("no_match").map_or(Some(NoMatch::Error), |yaml| self.choice(yaml, &choices));
+        self.finish(fields);
+        let columns = columns.map_or(Some(None), |columns| columns.map(Some));
+        Some((Lookup { keys: keys?, columns: columns?, no_match: no_match? }, reference?))
     }
 
-    fn column_names(&mut self, yaml: &Yaml) -> Option<Vec<Name>> {
-        match self.items(yaml) {
-            [] => self.refuse(yaml.at, "this needs a list of columns"),
-            items => all(items.iter().map(|item| self.name(item))),
-        }
+    fn without_settings(&mut self, yaml: &Yaml, kind: StepKind) -> Option<StepKind> {
+        let settings = self.fields(yaml, "this step, which has no settings")?;
+        self.finish(settings);
+        Some(kind)
     }
 
     fn split(&mut self, yaml: &Yaml, step: &mut Fields) -> Option<Split> {

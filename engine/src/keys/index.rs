@@ -1,0 +1,63 @@
+//! Finds the first row that has a key.
+
+use arrow::array::make_comparator;
+use arrow::compute::SortOptions;
+use rowpump_connector::arrow_failure;
+use rowpump_job::Result;
+
+use super::Keys;
+use crate::rows::NO_ROW;
+
+pub struct Index {
+    keys: Keys,
+    /// A hash table of rows, at most half full, with one for each distinct key.
+    slots: Vec<u32>,
+}
+
+impl Index {
+    /// Of rows with equal keys, the one that comes first in `order` stands for all.
+    pub fn new(keys: Keys, order: impl Iterator<Item = u32>) -> Result<Self> {
+        let mut index = Self { slots: vec![NO_ROW; (keys.hashes.len() * 2).next_power_of_two()], keys };
+        let is_equal = index.equality(&index.keys)?;
+        for row in order.filter(|&row| !index.keys.is_null(row as usize)) {
+            let slot = slot_of(&index.slots, &index.keys, index.keys.hashes[row as usize], |found| {
+                is_equal(found, row as usize)
+            });
+            if index.slots[slot] == NO_ROW {
+                index.slots[slot] = row;
+            }
+        }
+        Ok(index)
+    }
+
+    /// For each of the `wanted`, the row that has it, or `NO_ROW`.
+    pub fn find(&self, wanted: &Keys) -> Result<Vec<u32>> {
+        let is_equal = self.equality(wanted)?;
+        let find = |(row, &hash): (usize, &u64)| match wanted.is_null(row) {
+            true => NO_ROW,
+            false => self.slots[slot_of(&self.slots, &self.keys, hash, |found| is_equal(found, row))],
+        };
+        Ok(wanted.hashes.iter().enumerate().map(find).collect())
+    }
+
+    /// For each of its own rows, the one that stands for it.
+    pub fn firsts(&self) -> Result<Vec<u32>> {
+        self.find(&self.keys)
+    }
+
+    fn equality(&self, other: &Keys) -> Result<impl Fn(usize, usize) -> bool + use<>> {
+        let pairs = self.keys.columns.iter().zip(&other.columns);
+        let comparators = pairs.map(|(own, other)| make_comparator(own, other, SortOptions::default()));
+        let comparators = comparators.collect::<Result<Vec<_>, _>>().map_err(arrow_failure)?;
+        Ok(move |own, other| comparators.iter().all(|compare| compare(own, other).is_eq()))
+    }
+}
+
+/// The slot that holds a key, or else the free one where it belongs.
+fn slot_of(slots: &[u32], keys: &Keys, hash: u64, is_wanted: impl Fn(usize) -> bool) -> usize {
+    let mut slot = hash as usize & (slots.len() - 1);
+    while slots[slot] != NO_ROW && !(keys.hashes[slots[slot] as usize] == hash && is_wanted(slots[slot] as usize)) {
+        slot = (slot + 1) & (slots.len() - 1);
+    }
+    slot
+}

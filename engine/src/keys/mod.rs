@@ -1,0 +1,113 @@
+//! Keys, for `relate` and `lookup`. They compare exactly, and NULL matches nothing.
+
+mod common_type;
+mod index;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use rowpump_connector::schema;
+use rowpump_job::{Error, Name, Problem, Result, Type, find_column};
+
+pub use self::common_type::{as_type, common_type};
+pub use self::index::Index;
+
+/// How one side's key is found in its rows.
+#[derive(Clone, Default)]
+pub struct Key {
+    /// Each column's position and field, and the type that it shares with the other side's.
+    pub columns: Vec<(usize, FieldRef, FieldRef)>,
+}
+
+/// The keys of a batch.
+pub struct Keys {
+    columns: Vec<ArrayRef>,
+    /// The same on every worker.
+    pub hashes: Vec<u64>,
+    nulls: Option<NullBuffer>,
+}
+
+impl Key {
+    /// `sides` says what to call each, in a message.
+    pub fn pair(pairs: &[(Name, Name)], sides: [(&str, &Schema); 2]) -> Result<[Self; 2], Vec<Problem>> {
+        let (mut keys, mut problems) = (<[Self; 2]>::default(), Vec::new());
+        for (left, right) in pairs {
+            let find = |name: &Name, (side, columns): (&str, &Schema)| match find_column(
+                &name.text,
+                &schema::names(columns),
+            ) {
+                Ok(position) => Ok((position, columns.fields()[position].clone())),
+                Err(message) => Err(name.at.problem(format!("in {side}, {message}"))),
+            };
+            match (find(left, sides[0]), find(right, sides[1])) {
+                (Ok(one), Ok(other)) => match key_type(&one.1, &other.1) {
+                    Some(shared) => {
+                        keys[0].columns.push((one.0, one.1, shared.clone()));
+                        keys[1].columns.push((other.0, other.1, shared));
+                    }
+                    None => problems.push(left.at.problem(format!(
+                        "`{}` is {} and `{}` is {}, which cannot be compared exactly; declare one type for both \
+                         under `columns`",
+                        left.text,
+                        schema::type_name(&one.1),
+                        right.text,
+                        schema::type_name(&other.1)
+                    ))),
+                },
+                (one, other) => problems.extend(one.err().into_iter().chain(other.err())),
+            }
+        }
+        if problems.is_empty() { Ok(keys) } else { Err(problems) }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.columns.iter().map(|(_, field, _)| field.name().clone())
+    }
+
+    pub fn of(&self, rows: &RecordBatch) -> Result<Keys> {
+        let mut columns = Vec::new();
+        for (position, field, shared) in &self.columns {
+            // What does not fit the shared type cannot equal anything that the other side has.
+            let (values, misfits) = as_type(field, rows.column(*position), shared)?;
+            let mut is_misfit = vec![false; if misfits.is_empty() { 0 } else { values.len() }];
+            misfits.iter().for_each(|misfit| is_misfit[misfit.row] = true);
+            columns.push(match is_misfit.is_empty() {
+                true => values,
+                false => arrow::compute::nullif(&values, &is_misfit.into()).map_err(Error::internal)?,
+            });
+        }
+        let mut hashes = vec![0; rows.num_rows()];
+        create_hashes(&columns, &RandomState::with_seed(0), &mut hashes).map_err(Error::internal)?;
+        // DataFusion's hash leaves patterns in some bits, and both the highest and the lowest are used.
+        hashes.iter_mut().for_each(|hash| *hash = mix(*hash));
+        let nulls = columns
+            .iter()
+            .fold(None, |nulls, column| NullBuffer::union(nulls.as_ref(), column.logical_nulls().as_ref()));
+        Ok(Keys { columns, hashes, nulls })
+    }
+}
+
+impl Keys {
+    pub fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+}
+
+/// Spreads each bit of a number over all 64, one to one.
+pub fn mix(value: u64) -> u64 {
+    let spread = (value ^ value >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    spread ^ spread >> 29
+}
+
+/// Beside text, a value that has only one spelling is compared as that spelling.
+fn key_type(one: &FieldRef, other: &FieldRef) -> Option<FieldRef> {
+    let has_one_spelling = |field: &FieldRef| match field.data_type() {
+        DataType::Decimal128(_, 0) | DataType::Date32 | DataType::Boolean => true,
+        found => found.is_integer() || schema::type_of(field) == Some(Type::Uuid),
+    };
+    let meets_text = |(text, value): (&FieldRef, &FieldRef)| text.data_type().is_string() && has_one_spelling(value);
+    let as_text =
+        [(one, other), (other, one)].into_iter().any(meets_text).then(|| schema::field("", Type::Text).into());
+    common_type(one, other).or(as_text).filter(|shared| !shared.data_type().is_nested())
+}

@@ -1,0 +1,195 @@
+//! The ways by which rows enter a family's pump, and the phase in which each can run.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use rowpump_connector::schema;
+use rowpump_job::{Family, Mode, Result, Set, StepKind};
+
+use super::{Action, SetPlan};
+use crate::join::{Carried, Cut, Join, Lane};
+use crate::keys::Key;
+use crate::rows::chapter_field;
+
+pub struct Inlet {
+    pub set: usize,
+    pub way: Way,
+    pub phase: u32,
+    /// Whether its rows reach a script that must see all of them in order. One unit reads all such inlets of a
+    /// set.
+    pub is_serial: bool,
+}
+
+pub enum Way {
+    /// An index into the family's sources. With a lane, its rows go there, to be joined.
+    Source(usize, Option<Lane>),
+    Join(Box<Join>),
+    /// The trees of rows that joins have made.
+    Gather(Lane),
+    /// The result of this step.
+    Query(usize),
+}
+
+/// The channel for the rows that wait at one input of a step.
+pub fn channel(set: usize, step: usize, input: usize) -> String {
+    format!("{set}.{step}.{input}")
+}
+
+pub fn of(family: &Family, sets: &mut [SetPlan]) -> Result<Vec<Inlet>> {
+    let mut planner = Planner { family, sets, inlets: Vec::new() };
+    for (index, (set, source)) in family.sources().into_iter().enumerate() {
+        if source.is_reference {
+            planner.add(set, Way::Source(index, None), 0);
+        } else if !planner.is_joined(set) {
+            planner.add_rows(set, index)?;
+        }
+    }
+    for set in 0..family.sets.len() {
+        planner.add_queries(set)?;
+    }
+    let mut inlets = planner.inlets;
+    inlets.sort_by_key(|inlet| inlet.phase);
+    Ok(inlets)
+}
+
+struct Planner<'a, 'b> {
+    family: &'a Family,
+    sets: &'a mut [SetPlan<'b>],
+    inlets: Vec<Inlet>,
+}
+
+impl Planner<'_, '_> {
+    fn add(&mut self, set: usize, way: Way, phase: u32) -> &mut Inlet {
+        self.inlets.push_mut(Inlet { set, way, phase, is_serial: false })
+    }
+
+    /// Whether a set's rows have a source of their own, and yet must be found from their parents.
+    fn is_joined(&self, set: usize) -> bool {
+        let Some(rowset) = self.family.sets[set].rowset.as_ref().filter(|rowset| !rowset.relate.is_empty()) else {
+            return false;
+        };
+        rowset.mode == Mode::Hierarchical
+            || rowset.placing.as_ref().is_some_and(|placing| placing.is_nested)
+            || self.sets[set].placed().is_some_and(|write| !write.keys.is_empty())
+    }
+
+    /// A set, and all whose rows come inside its own.
+    fn with_descendants(&self, set: usize) -> Vec<&Set> {
+        let inside = self.family.children(set).filter(|(child, rowset)| !rowset.has_source || self.is_joined(*child));
+        inside.flat_map(|(child, _)| self.with_descendants(child)).chain([&self.family.sets[set]]).collect()
+    }
+
+    fn add_rows(&mut self, set: usize, source: usize) -> Result<()> {
+        let (own, pumped) = (&self.family.sets[set], self.with_descendants(set));
+        let output = self.family.sources()[source].1.component.outputs.start;
+        let has_lookup = pumped.iter().flat_map(|set| &set.steps).any(|step| matches!(step.kind, StepKind::Lookup(_)));
+        let is_serial =
+            pumped.iter().any(|set| reaches_serial_script(set, if std::ptr::eq(*set, own) { output } else { 0 }));
+        let (way, phase) = if self.family.children(set).any(|(child, _)| self.is_joined(child)) {
+            let (lane, phase) = self.add_joins(set, None)?;
+            (Way::Gather(lane), phase + 1)
+        } else {
+            self.check_relations(set)?;
+            (Way::Source(source, None), has_lookup.into())
+        };
+        self.add(set, way, phase).is_serial = is_serial;
+        Ok(())
+    }
+
+    fn keys(&self, child: usize, parent: usize) -> Result<[Key; 2]> {
+        let relate = self.family.sets[child].rowset.as_ref().map_or(&[][..], |rowset| &rowset.relate);
+        let sides =
+            [parent, child].map(|set| (format!("`{}`", self.family.sets[set].name), &*self.sets[set].shape.stored));
+        Ok(Key::pair(relate, sides.each_ref().map(|(name, columns)| (name.as_str(), *columns)))?)
+    }
+
+    /// A `relate` must name real columns even where it is not needed.
+    fn check_relations(&self, set: usize) -> Result<()> {
+        self.family.children(set).try_for_each(|(child, _)| self.keys(child, set).map(drop))
+    }
+
+    /// Adds the inlets that read a set's source and give its rows all their joined chapters. Returns the lane
+    /// that they end in, which is cut by `last_key` or else in order, and the phase that fills it.
+    fn add_joins(&mut self, set: usize, last_key: Option<Key>) -> Result<(Lane, u32)> {
+        self.check_relations(set)?;
+        let children: Vec<usize> =
+            self.family.children(set).map(|(child, _)| child).filter(|&child| self.is_joined(child)).collect();
+        let keys = children.iter().map(|&child| self.keys(child, set)).collect::<Result<Vec<_>>>()?;
+        let name = |joined: usize| format!("{set}+{joined}");
+        let cut = |joined: usize| match keys.get(joined).map(|[parent_key, _]| parent_key).or(last_key.as_ref()) {
+            Some(key) => Cut::ByKey(key.clone()),
+            None => Cut::InOrder(name(0)),
+        };
+        let stored = schema::nullable(&self.sets[set].shape.stored);
+        let carried = Carried(stored.fields().len());
+        self.sets[set].shape.carried = Some(carried);
+        let mut fields = [stored.fields(), &Carried::fields()[..]].concat();
+        let schema = Arc::new(Schema::new(fields.clone()));
+        let (mut lane, mut phase) = (Lane { name: name(0), schema, carried, is_first: true, cut: cut(0) }, 0);
+        let source = self.family.sources().iter().position(|(of, source)| *of == set && !source.is_reference);
+        self.add(set, Way::Source(source.unwrap_or_default(), Some(lane.clone())), phase);
+        for (joined, (&child, [_, child_key])) in (1..).zip(children.iter().zip(&keys)) {
+            let (children, ready) = self.add_joins(child, Some(child_key.clone()))?;
+            self.sets[child].shape.column = Some(fields.len());
+            fields.push(chapter_field(&format!("rowpump:{child}"), children.schema.fields()));
+            let schema = Arc::new(Schema::new(fields.clone()));
+            let result = Lane { name: name(joined), schema, carried, is_first: false, cut: cut(joined) };
+            let is_flattened = |set: &&Set| set.rowset.as_ref().is_some_and(|rowset| rowset.mode == Mode::Flattened);
+            let keeps_orphans = self.with_descendants(child).iter().any(is_flattened);
+            let parents = std::mem::replace(&mut lane, result.clone());
+            phase = phase.max(ready) + 1;
+            self.add(set, Way::Join(Box::new(Join { set: child, parents, children, result, keeps_orphans })), phase);
+        }
+        Ok((lane, phase))
+    }
+
+    /// A query waits for all that can feed its set, and so for the set's earlier queries.
+    fn add_queries(&mut self, set: usize) -> Result<()> {
+        let own = &self.family.sets[set];
+        for (index, step) in own.steps.iter().enumerate() {
+            if let Action::Query(_) = self.sets[set].actions[index] {
+                let phase = self.inlets.iter().map(|inlet| inlet.phase + 1).max().unwrap_or(1);
+                self.add(set, Way::Query(index), phase);
+                check_sole_feeder(own, step.component.outputs.start)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The steps that the rows of an output reach in the unit that has them.
+fn reached(set: &Set, output: usize) -> BTreeSet<usize> {
+    let (mut outputs, mut steps) = (BTreeSet::from([output]), BTreeSet::new());
+    for (index, step) in set.steps.iter().enumerate() {
+        if step.inputs.iter().any(|input| outputs.contains(input)) && !matches!(step.kind, StepKind::Sql(_)) {
+            steps.insert(index);
+            outputs.extend(step.component.outputs.start..=step.component.error_output);
+        }
+    }
+    steps
+}
+
+fn serial_scripts(set: &Set, output: usize) -> impl Iterator<Item = usize> {
+    let is_serial = |&step: &usize| matches!(&set.steps[step].kind, StepKind::Script(script) if script.is_serial());
+    reached(set, output).into_iter().filter(is_serial)
+}
+
+/// `output` is a source's, whose error output comes next.
+fn reaches_serial_script(set: &Set, output: usize) -> bool {
+    serial_scripts(set, output).chain(serial_scripts(set, output + 1)).next().is_some()
+}
+
+/// A query's result is read by one unit, and other rows by another, so no script can see both in order.
+fn check_sole_feeder(set: &Set, result: usize) -> Result<()> {
+    let queries = set.steps.iter().filter(|step| matches!(step.kind, StepKind::Sql(_))).map(|step| &step.component);
+    let sources = set.sources.iter().filter(|source| !source.is_reference).map(|source| &source.component);
+    let rowset = set.rowset.iter().map(|rowset| &rowset.component);
+    let others = queries.chain(sources).chain(rowset).flat_map(|other| [other.outputs.start, other.error_output]);
+    let shared: BTreeSet<usize> =
+        others.filter(|&other| other != result).flat_map(|other| serial_scripts(set, other)).collect();
+    serial_scripts(set, result).find(|script| shared.contains(script)).map_or(Ok(()), |script| {
+        let cause = "this script must see its rows in order, but only some of them come from a query";
+        Err(set.steps[script].component.at.problem(format!("{cause}; join them there, with UNION ALL")).into())
+    })
+}

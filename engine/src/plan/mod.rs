@@ -1,0 +1,115 @@
+//! A family of sets, compiled for its sources' columns.
+
+mod inlets;
+mod set;
+mod shape;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use rowpump_connector::{Destination, schema};
+use rowpump_job::{Family, Job, Problem, Result, StepKind, Type};
+
+pub use self::inlets::{Inlet, Way, channel};
+pub use self::set::{Action, Inherited, SetPlan, Write};
+pub use self::shape::{Shape, chapters};
+use crate::Engine;
+use crate::expression::Compiler;
+use crate::pump::rejects;
+
+pub struct Plan<'a> {
+    pub job: &'a Job,
+    pub family: &'a Family,
+    pub sets: Vec<SetPlan<'a>>,
+    /// By destination. Those that discard are not here, nor is the exchange.
+    pub sinks: BTreeMap<usize, Sink>,
+    /// In source order, within each phase.
+    pub inlets: Vec<Inlet>,
+    /// For each source, its columns that are read as text and not parsed.
+    pub verbatim: Vec<Vec<bool>>,
+}
+
+pub struct Sink {
+    pub destination: Box<dyn Destination>,
+    pub schema: SchemaRef,
+}
+
+impl<'a> Plan<'a> {
+    /// `sources` are the columns of each of the family's.
+    pub fn compile(engine: &Engine, job: &'a Job, family: &'a Family, now: i64, sources: &[SchemaRef]) -> Result<Self> {
+        let compiler = Compiler::new(job, &engine.registry, now);
+        let numbers: Vec<usize> = family.sources().iter().map(|(_, source)| source.number).collect();
+        let (mut sets, mut problems) = (Vec::new(), Vec::new());
+        for set in &family.sets {
+            let own = set.sources.iter().filter_map(|source| sources.get(numbers.binary_search(&source.number).ok()?));
+            let (plan, found) = SetPlan::compile(set, own.cloned().collect(), &sets, &compiler);
+            problems.extend(found);
+            sets.push(plan);
+        }
+        if !problems.is_empty() {
+            return Err(problems.into());
+        }
+        shape::fit_together(family, &mut sets)?;
+        let inlets = inlets::of(family, &mut sets)?;
+        let mut plan =
+            Self { job, family, sets, sinks: BTreeMap::new(), inlets, verbatim: vec![Vec::new(); sources.len()] };
+        plan.open_sinks(engine).map(|()| plan)
+    }
+
+    /// From text to text, a column that no step looks at is copied as it is written: `1.50` stays `1.50`
+    /// beside `2.5`, and no time goes into parsing and printing it.
+    pub fn for_pumping(
+        engine: &Engine,
+        job: &'a Job,
+        family: &'a Family,
+        now: i64,
+        sources: &[SchemaRef],
+    ) -> Result<Self> {
+        let plan = Self::compile(engine, job, family, now, sources)?;
+        let mut written =
+            family.sets.iter().flat_map(|set| set.writes()).filter_map(|(_, index)| plan.sinks.get(&index));
+        let looked_at: Option<Vec<Vec<String>>> = plan.sets.iter().map(SetPlan::columns_used).collect();
+        let Some(looked_at) = looked_at.filter(|_| written.all(|sink| sink.destination.writes_text())) else {
+            return Ok(plan);
+        };
+        // A union meets columns without regard to case.
+        let looked_at: HashSet<String> = looked_at.iter().flatten().map(|name| name.trim().to_lowercase()).collect();
+        let (mut verbatim, mut schemas) = (Vec::new(), Vec::new());
+        for ((_, source), columns) in family.sources().into_iter().zip(sources) {
+            let is_verbatim = |field: &arrow::datatypes::Field| {
+                source.file.csv.decimal == b'.'
+                    && schema::inference(field).is_some()
+                    && !field.data_type().is_nested()
+                    && !looked_at.contains(&field.name().trim().to_lowercase())
+            };
+            verbatim.push(columns.fields().iter().map(|field| is_verbatim(field)).collect());
+            let fields = columns.fields().iter().map(|field| match is_verbatim(field) {
+                true => schema::inferred_field(field.name(), Some(Type::Text), "").into(),
+                false => field.clone(),
+            });
+            schemas.push(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+        }
+        // A union may refuse text where it took the inferred type.
+        Ok(Self::compile(engine, job, family, now, &schemas).map_or(plan, |plain| Self { verbatim, ..plain }))
+    }
+
+    fn open_sinks(&mut self, engine: &Engine) -> Result<()> {
+        let mut problems: Vec<Problem> = Vec::new();
+        for &index in self.family.destinations.iter().filter(|&&index| Some(index) != self.family.exchange) {
+            let mut writers = self.sets.iter().flat_map(|plan| plan.set.steps.iter().zip(&plan.actions));
+            let written = writers.find_map(|found| match found {
+                (step, Action::Write(write)) if matches!(step.kind, StepKind::Write(to) if to == index) => {
+                    Some(write.schema.clone())
+                }
+                _ => None,
+            });
+            let (spec, schema) = (&self.job.destinations[index], written.unwrap_or_else(rejects::exception_schema));
+            let destination = engine.registry.destination(&spec.kind)?;
+            problems
+                .extend(destination.accepts(&schema).err().into_iter().flat_map(|error| error.into_problems(spec.at)));
+            self.sinks.insert(index, Sink { destination, schema });
+        }
+        if problems.is_empty() { Ok(()) } else { Err(problems.into()) }
+    }
+}

@@ -1,0 +1,179 @@
+//! One set, compiled.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use rowpump_connector::schema;
+use rowpump_job::{Mode, Problem, Set, Step, StepKind};
+
+use super::Shape;
+use crate::expression::Compiler;
+use crate::pump::rejects;
+use crate::query::Query;
+use crate::steps::lookup::Lookup;
+use crate::steps::union::Union;
+use crate::steps::{self, Compiled, RowStep};
+
+pub struct SetPlan<'a> {
+    pub set: &'a Set,
+    /// For each of its steps.
+    pub actions: Vec<Action>,
+    /// For each of its outputs.
+    pub schemas: Vec<SchemaRef>,
+    /// Of its rowset, or else of its first source.
+    pub shape: Shape,
+}
+
+pub enum Action {
+    /// The step is shown the inherited columns before the row's own, and passes them on, to be taken off again.
+    Row(Box<dyn RowStep>, Vec<Inherited>),
+    Lookup(Lookup),
+    Union(Union),
+    Query(Query),
+    Write(Write),
+}
+
+/// A column of an ancestor's source row.
+#[derive(Clone)]
+pub struct Inherited {
+    /// 1 for the parent.
+    pub generations: usize,
+    pub position: usize,
+    /// Named `parent.column`.
+    pub field: FieldRef,
+}
+
+pub struct Write {
+    /// As the destination gets the rows: with the keys that they are given, and with their chapters.
+    pub schema: SchemaRef,
+    pub without_chapters: SchemaRef,
+    /// The positions of those keys among the columns that the parent's set writes.
+    pub keys: Vec<usize>,
+    /// Each chapter's position in the schema and its set, in the order of the positions.
+    pub chapters: Vec<(usize, usize)>,
+}
+
+impl<'a> SetPlan<'a> {
+    /// `sources` has the columns of each of the set's, and `earlier` the sets before it in its family. With
+    /// problems, only the plan's shape is of use.
+    pub fn compile(
+        set: &'a Set,
+        sources: Vec<SchemaRef>,
+        earlier: &[Self],
+        compiler: &Compiler,
+    ) -> (Self, Vec<Problem>) {
+        let shape = Shape::of(set, &sources, earlier);
+        // What follows a step that does not compile has no schema, and is passed over.
+        let mut schemas = vec![None; set.outputs.len()];
+        for (source, columns) in set.sources.iter().zip(sources) {
+            schemas[source.component.outputs.start] = Some(columns);
+            schemas[source.component.error_output] = Some(rejects::source_schema());
+        }
+        if let Some(rowset) = &set.rowset {
+            schemas[rowset.component.outputs.start] = Some(shape.own_schema());
+            schemas[rowset.component.error_output] = Some(rejects::source_schema());
+        }
+        let ancestry = ancestry(set, earlier);
+        // The rows of a query have no parents.
+        let mut has_parents = vec![true; set.outputs.len()];
+        let (mut actions, mut problems) = (Vec::new(), Vec::new());
+        for step in &set.steps {
+            let named = |&input: &usize| Some((set.outputs[input].name.as_str(), schemas[input].clone()?));
+            let Some(inputs) = step.inputs.iter().map(named).collect::<Option<Vec<_>>>() else { continue };
+            let is_linked = step.inputs.iter().all(|&input| has_parents[input]);
+            has_parents[step.component.outputs.start..=step.component.error_output]
+                .fill(is_linked && !matches!(step.kind, StepKind::Sql(_)));
+            schemas[step.component.error_output] = Some(rejects::step_schema(&inputs[0].1));
+            match action(step, &inputs, if is_linked { &ancestry } else { &[] }, compiler) {
+                Ok(action) => {
+                    for (number, output) in step.component.outputs.clone().enumerate() {
+                        schemas[output] = Some(action.schema(number, &inputs[0].1));
+                    }
+                    actions.push(action);
+                }
+                Err(found) => problems.extend(found),
+            }
+        }
+        (Self { set, actions, schemas: schemas.into_iter().flatten().collect(), shape }, problems)
+    }
+
+    /// The names of the sources' columns whose types or values matter to it. `None` if any may.
+    pub fn columns_used(&self) -> Option<Vec<String>> {
+        let relate = self.set.rowset.iter().flat_map(|rowset| &rowset.relate);
+        let mut used: Vec<String> = relate.flat_map(|(parent, own)| [parent.text.clone(), own.text.clone()]).collect();
+        for action in &self.actions {
+            match action {
+                Action::Row(step, _) => {
+                    used.extend(step.columns_used().iter().map(|name| name.trim_start_matches("parent.").to_owned()));
+                    used.extend(step.columns_used());
+                }
+                Action::Lookup(lookup) => used.extend(lookup.columns_used()),
+                Action::Query(_) => return None,
+                Action::Union(_) | Action::Write(_) => {}
+            }
+        }
+        Some(used)
+    }
+
+    /// Its step that writes to the job's own `destination`.
+    pub fn placed(&self) -> Option<&Write> {
+        let placing = self.set.rowset.as_ref().and_then(|rowset| rowset.placing.as_ref());
+        placing.and_then(|_| if let Action::Write(write) = self.actions.last()? { Some(write) } else { None })
+    }
+}
+
+impl Action {
+    /// The columns of one of its outputs.
+    fn schema(&self, output: usize, input: &SchemaRef) -> SchemaRef {
+        match self {
+            Self::Row(step, inherited) if inherited.is_empty() => step.schema(),
+            Self::Row(step, inherited) => Arc::new(Schema::new(&step.schema().fields()[inherited.len()..])),
+            Self::Lookup(lookup) if output == 0 => lookup.schema.clone(),
+            Self::Union(union) => union.schema.clone(),
+            Self::Query(query) => query.schema(),
+            Self::Lookup(_) | Self::Write(_) => input.clone(),
+        }
+    }
+}
+
+fn action(step: &Step, inputs: &[(&str, SchemaRef)], ancestry: &[Inherited], compiler: &Compiler) -> Compiled<Action> {
+    let (component, input) = (&step.component, &inputs[0].1);
+    let seeing = |inherited: &[Inherited]| {
+        let fields = inherited.iter().map(|inherited| &inherited.field).chain(input.fields()).cloned();
+        let seen = if inherited.is_empty() { input.clone() } else { Arc::new(Schema::new(fields.collect::<Vec<_>>())) };
+        steps::compile(step, &seen, compiler)
+    };
+    let mut inherited = if step.kind.expressions().is_empty() { Vec::new() } else { ancestry.to_vec() };
+    inherited.retain(|inherited| input.index_of(inherited.field.name()).is_err());
+    if !inherited.is_empty() {
+        let used = seeing(&inherited)?.map(|step| step.columns_used()).unwrap_or_default();
+        inherited.retain(|inherited| used.contains(inherited.field.name()));
+    }
+    Ok(match (seeing(&inherited)?, &step.kind) {
+        (Some(row_step), _) => Action::Row(row_step, inherited),
+        (_, StepKind::Lookup(lookup)) => Action::Lookup(Lookup::new(lookup, input, &inputs[1].1, component)?),
+        (_, StepKind::Union) => Action::Union(Union::new(inputs, component)?),
+        (_, StepKind::Sql(sql)) => {
+            Action::Query(Query::compile(sql, inputs, compiler, component).map_err(|problem| vec![problem])?)
+        }
+        _ => {
+            let schema = schema::for_writing(input);
+            Action::Write(Write { without_chapters: schema.clone(), schema, keys: Vec::new(), chapters: Vec::new() })
+        }
+    })
+}
+
+/// What a set's expressions can read as `parent.column`, `parent.parent.column` and so on.
+fn ancestry(set: &Set, earlier: &[SetPlan]) -> Vec<Inherited> {
+    let parent = |set: &Set| set.rowset.as_ref().filter(|rowset| rowset.mode == Mode::Hierarchical)?.parent;
+    let ancestors = std::iter::successors(parent(set), |&ancestor| parent(earlier[ancestor].set));
+    let columns = ancestors.zip(1..).flat_map(|(ancestor, generations)| {
+        let shape = &earlier[ancestor].shape;
+        shape.own.iter().map(move |&position| {
+            let field = Field::clone(shape.stored.field(position));
+            let name = format!("{}{}", "parent.".repeat(generations), field.name());
+            Inherited { generations, position, field: field.with_name(name).into() }
+        })
+    });
+    columns.collect()
+}

@@ -1,0 +1,88 @@
+//! A job's sets, gathered into families.
+
+use super::all;
+use super::fields::{Fields, Reader};
+use super::set::SetDraft;
+use super::tree::Trees;
+use crate::yaml::{Value, Yaml};
+use crate::{Destination, DestinationKind, Family, Name, RowsetPath, StepKind};
+
+impl Reader {
+    /// The families, and the epochs in which they run.
+    pub fn families(
+        &mut self,
+        fields: &mut Fields,
+        job_name: &str,
+        job_has_errors: bool,
+        chapters: Option<&[RowsetPath]>,
+    ) -> Option<(Vec<Family>, Vec<Vec<usize>>)> {
+        let mode = self.optional(fields, "mode", Self::mode).unwrap_or_default();
+        let listed = fields.take("sets");
+        let is_tree = fields.peek("source").is_some_and(|source| {
+            listed.is_some() || has_children(source) || fields.peek("destination").is_some_and(has_children)
+        });
+        let trees = is_tree.then(|| self.trees(fields, mode));
+        let mut sets = match listed {
+            Some(listed) => self.listed_sets(listed, is_tree)?,
+            None if is_tree => vec![SetDraft { at: fields.at, steps: self.steps(fields)?, ..SetDraft::default() }],
+            None => {
+                vec![SetDraft { name: Some(Name { text: job_name.into(), at: fields.at }), ..self.whole_set(fields)? }]
+            }
+        };
+        for (index, set) in sets.iter_mut().enumerate().filter(|(_, set)| !set.sources.is_empty()) {
+            set.name.get_or_insert(Name { text: format!("set_{}", index + 1), at: set.at });
+        }
+        self.check_unique("a set", sets.iter().flat_map(|set| &set.name));
+
+        let (of_rowsets, others): (Vec<_>, Vec<_>) = sets.into_iter().partition(|set| set.sources.is_empty());
+        let mut groups: Vec<(Option<Trees>, Vec<SetDraft>)> = others.into_iter().map(|set| (None, vec![set])).collect();
+        if let Some(trees) = trees {
+            groups.insert(0, (Some(trees?), of_rowsets));
+        }
+        let epochs = self.epochs(&groups.iter().map(|(_, sets)| sets.as_slice()).collect::<Vec<_>>());
+        let families = groups.into_iter().map(|(trees, sets)| self.family(trees, sets, job_has_errors, chapters));
+        all(families).zip(epochs)
+    }
+
+    fn listed_sets(&mut self, yaml: &Yaml, may_take_rowsets: bool) -> Option<Vec<SetDraft>> {
+        match self.items(yaml) {
+            [] => self.refuse(yaml.at, "`sets` needs at least one set"),
+            items => all(items.iter().map(|item| self.listed_set(item, may_take_rowsets))),
+        }
+    }
+
+    fn family(
+        &mut self,
+        trees: Option<Trees>,
+        mut drafts: Vec<SetDraft>,
+        job_has_errors: bool,
+        chapters: Option<&[RowsetPath]>,
+    ) -> Option<Family> {
+        let kinds = || drafts.iter().flat_map(|set| set.steps.iter().chain(&set.writes)).map(|step| &step.kind);
+        let own = kinds().filter_map(|kind| if let StepKind::Write(index) = kind { Some(*index) } else { None });
+        let mut destinations: Vec<usize> = own.chain(drafts.iter().flat_map(|set| set.errors)).collect();
+        let has_phases = kinds().any(|kind| matches!(kind, StepKind::Lookup(_) | StepKind::Sql(_)))
+            || trees.as_ref().is_some_and(|trees| !trees.source.children.is_empty());
+        let (name, sets) = match trees {
+            Some(trees) => {
+                destinations.extend(trees.destinations.clone());
+                (trees.source.name.text.clone(), self.bind(trees, drafts, job_has_errors, chapters)?)
+            }
+            None => {
+                let set = self.wire(drafts.pop()?, None, job_has_errors)?;
+                (set.name.clone(), vec![set])
+            }
+        };
+        let exchange = has_phases.then(|| {
+            let (name, kind) = (format!("{name} between phases"), DestinationKind::Exchange);
+            self.destinations.push(Destination { name, at: Default::default(), kind, workers: Default::default() });
+            self.destinations.len() - 1
+        });
+        destinations.extend(exchange);
+        Some(Family { name, sets, destinations, exchange })
+    }
+}
+
+fn has_children(yaml: &Yaml) -> bool {
+    matches!(&yaml.value, Value::Map(entries) if entries.iter().any(|entry| entry.key == "children"))
+}
