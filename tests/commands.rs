@@ -42,7 +42,10 @@ fn explain_shows_outputs_columns_and_splits_and_writes_nothing() {
     let sandbox = Sandbox::new();
     Ledger::create(&sandbox, 1000, "");
     let set = &sandbox.rowpump("explain ledger.yaml --json --split-size 10KB").ok().json()["sets"][0];
-    assert_eq!((set["sources"][0]["splits"].as_array().unwrap().len(), &set["outputs"][1]["name"]), (2, &json!("by.file")));
+    assert_eq!(
+        (set["sources"][0]["splits"].as_array().unwrap().len(), &set["outputs"][1]["name"]),
+        (2, &json!("by.file"))
+    );
     assert_eq!(
         set["outputs"][1]["columns"],
         json!([{"name": "id", "type": "bigint"}, {"name": "amount", "type": "integer"}, {"name": "note", "type": "text"}])
