@@ -69,6 +69,17 @@ with pa.ipc.new_stream('in.arrows', batches[0].schema) as writer:
 }
 
 #[test]
+fn values_are_the_same_in_json_however_they_are_laid_out() {
+    let sandbox = Sandbox::new();
+    let code = "import pyarrow.compute as pc
+views = pa.array([[1], None, [2, 3]], pa.list_view(pa.int8()))
+write('in.arrow', pa.table({'runs': pc.run_end_encode(pa.array([1.5, 1.5, None])), 'views': views}))";
+    python(&sandbox, code);
+    sandbox.run("source: {file: in.arrow, first_row: 2}\ndestination: {file: out.jsonl}").ok();
+    assert_eq!(sandbox.read("out.jsonl"), "{\"runs\":1.5,\"views\":null}\n{\"runs\":null,\"views\":[2,3]}\n");
+}
+
+#[test]
 fn declared_types_and_windows_name_rows_by_their_numbers() {
     let sandbox = Sandbox::new();
     python(

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
 use arrow::datatypes::{DataType, Field, Fields};
 use rowpump_job::{Error, Result, Type};
 use serde::de::IgnoredAny;
@@ -25,9 +25,10 @@ enum Dress {
 
 impl Dress {
     fn of(field: &Field, array: &dyn Array) -> Self {
-        use DataType::{Boolean, Dictionary, FixedSizeList, LargeList, List, Map, Struct, Utf8};
+        use DataType::{Boolean, Dictionary, RunEndEncoded, Union, Utf8};
         match array.data_type() {
             Dictionary(..) => Self::of(field, array.as_any_dictionary().values()),
+            RunEndEncoded(..) => Self::of(field, &make_array(array.to_data().child_data()[1].clone())),
             text if text.is_string() && schema::type_of(&field.clone().with_data_type(Utf8)) == Some(Type::Json) => {
                 Self::OneLine
             }
@@ -36,9 +37,9 @@ impl Dress {
                 let all = texts.value_offsets()[0] as usize..texts.value_offsets()[texts.len()] as usize;
                 if needs_escapes(&texts.value_data()[all]) { Self::QuotesAndEscapes } else { Self::Quotes }
             }
-            Boolean | List(_) | LargeList(_) | FixedSizeList(..) | Map(..) | Struct(_) => Self::Nothing,
+            Union(..) => Self::QuotesAndEscapes,
             other if other.is_floating() => Self::QuotesUnlessFinite,
-            other if other.is_numeric() => Self::Nothing,
+            other if other.is_numeric() || other.is_nested() || *other == Boolean => Self::Nothing,
             other if other.is_temporal() => Self::Quotes,
             _ => Self::QuotesAndEscapes,
         }

@@ -98,6 +98,12 @@ fn list<'a>(
     Ok(fallible(move |row, out| items.write_array(range(row), out)))
 }
 
+fn list_view<'a, O: OffsetSizeTrait>(item: &Field, array: &'a dyn Array) -> Result<Box<dyn Form + 'a>> {
+    let lists = array.as_list_view::<O>();
+    let start = |row| lists.value_offset(row).as_usize();
+    list(item, lists.values(), move |row| start(row)..start(row) + lists.value_size(row).as_usize())
+}
+
 fn form_of<'a>(field: &Field, array: &'a dyn Array) -> Result<Box<dyn Form + 'a>> {
     Ok(match array.data_type() {
         DataType::Boolean => {
@@ -142,6 +148,8 @@ fn form_of<'a>(field: &Field, array: &'a dyn Array) -> Result<Box<dyn Form + 'a>
         DataType::LargeList(item) => {
             list(item, array.as_list::<i64>().values(), ranges(array.as_list::<i64>().offsets()))?
         }
+        DataType::ListView(item) => list_view::<i32>(item, array)?,
+        DataType::LargeListView(item) => list_view::<i64>(item, array)?,
         DataType::Map(entry, _) => list(entry, array.as_map().entries(), ranges(array.as_map().offsets()))?,
         &DataType::FixedSizeList(ref item, size) => {
             list(item, array.as_fixed_size_list().values(), move |row| row * size as usize..(row + 1) * size as usize)?
@@ -154,6 +162,15 @@ fn form_of<'a>(field: &Field, array: &'a dyn Array) -> Result<Box<dyn Form + 'a>
             let dictionary = array.as_any_dictionary();
             let (keys, values) = (dictionary.normalized_keys(), form_of(field, dictionary.values())?);
             fallible(move |row, out| values.write(keys[row], out))
+        }
+        DataType::RunEndEncoded(_, values) => {
+            let plain = arrow::compute::cast(array, values.data_type()).map_err(Error::data)?;
+            let mut texts = Texts::with_capacity(plain.len(), 0);
+            Renderer::new(field, &plain)?.write_all(0..plain.len(), &mut texts)?;
+            form(move |row, out| {
+                let (from, length) = texts.from(row);
+                texts::append(out, from, length)
+            })
         }
         _ => formatted(array)?,
     })

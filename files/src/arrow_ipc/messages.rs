@@ -16,6 +16,8 @@ use crate::store::{Blob, BlobReader};
 pub const MAGIC: &[u8] = b"ARROW1";
 /// What comes before a message's length, except in streams from before 2019.
 pub const CONTINUATION: [u8; 4] = [0xff; 4];
+/// A header is read in three steps, which should cost one request.
+const USUAL_HEADER: u64 = 8 << 10;
 /// A decoder sets aside as much as a compressed buffer claims to need.
 const LARGEST_DECOMPRESSED: u64 = 8 << 30;
 
@@ -105,6 +107,7 @@ impl OpenFile {
         if offset == self.size {
             return Ok(None);
         }
+        self.blob.expect(offset..offset.saturating_add(USUAL_HEADER))?;
         let (length, start) = match self.array(offset)? {
             CONTINUATION => (self.array(offset + 4)?, offset + 8),
             length => (length, offset + 4),

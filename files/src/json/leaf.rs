@@ -165,6 +165,7 @@ impl Cells for Values<'_> {
                 Token { start, length, kind: Kind::Boolean | Kind::Number | Kind::String } => {
                     texts::append(out, &bytes[start as usize..], length as usize)
                 }
+                Token { kind: Kind::Null, .. } => valid.set_bit(row, false),
                 _ => match self.text(row) {
                     Some(text) => out.extend_from_slice(text.as_bytes()),
                     None => valid.set_bit(row, false),
