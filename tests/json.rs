@@ -74,6 +74,8 @@ fn nested_values_keep_their_shape_and_no_notes_are_written() {
     let code =
         "import pyarrow.parquet as pq; print(b'rowpump:' in pq.read_schema('out.parquet').serialize().to_pybytes())";
     assert_eq!(sandbox.python(code), "False\n");
+    sandbox.write("job.yaml", "source: {file: in.jsonl}\ndestination: {file: out.parquet}");
+    assert!(sandbox.rowpump("explain job.yaml").ok().stdout.contains("to struct<city text, zip text>"));
     sandbox.rowpump("copy out.parquet back.jsonl").ok();
     assert_eq!(sandbox.read("back.jsonl"), text);
 }

@@ -74,6 +74,11 @@ pub fn type_name(field: &Field) -> String {
     match (type_of(field), field.data_type()) {
         (Some(kind), _) => kind.to_string(),
         (None, DataType::LargeUtf8 | DataType::Utf8View) => Type::Text.to_string(),
+        (None, DataType::List(item) | DataType::LargeList(item)) => format!("list<{}>", type_name(item)),
+        (None, DataType::Struct(fields)) => {
+            let fields: Vec<_> = fields.iter().map(|field| format!("{} {}", field.name(), type_name(field))).collect();
+            format!("struct<{}>", fields.join(", "))
+        }
         (None, other) => other.to_string(),
     }
 }

@@ -43,12 +43,14 @@ impl Columns {
                 }
                 if found.data_type() != field.data_type() && !found.data_type().is_null() && !declared.contains(&index)
                 {
+                    let (one, other) = match (type_name(field), type_name(found)) {
+                        (one, other) if one == other => (field.data_type().to_string(), found.data_type().to_string()),
+                        names => names,
+                    };
                     return Err(Error::data(format!(
-                        "`{}` is {} in {} but {} in {}; declare its type under `columns`",
+                        "`{}` is {one} in {} but {other} in {}; declare its type under `columns`",
                         field.name(),
-                        type_name(field),
                         first.name,
-                        type_name(found),
                         file.name
                     )));
                 }
