@@ -79,6 +79,45 @@ fn pyarrow_and_duckdb_read_back_what_went_in_with_true_statistics() {
     );
 }
 
+/// Lists, structs and maps with NULLs at every level, own leaves beside the library's, and one huge row.
+const NESTED: &str = r#"
+import datetime, decimal, random
+import pyarrow as pa, pyarrow.parquet as pq
+random.seed(11)
+def maybe(value): return None if random.random() < 0.15 else value
+def some(make): return maybe([maybe(make()) for _ in range(random.randrange(5))])
+def line(): return {
+    'n': maybe(random.getrandbits(30)), 'weight': maybe(random.random()), 'mode': random.choice(['AIR', 'SHIP']),
+    'price': maybe(decimal.Decimal(random.getrandbits(20)).scaleb(-2)), 'tags': some(lambda: random.randbytes(5).hex()),
+    'due': maybe({'day': datetime.date(2027, 1, random.randrange(1, 31)), 'late': maybe(True)}),
+}
+lines = pa.list_(pa.struct([
+    ('n', pa.int32()), ('weight', pa.float64()), pa.field('mode', pa.string(), False), ('price', pa.decimal128(15, 2)),
+    ('tags', pa.large_list(pa.string())), ('due', pa.struct([pa.field('day', pa.date32(), False), ('late', pa.bool_())])),
+]))
+rows = range(20_000)
+pq.write_table(pa.table({
+    'lines': pa.array([some(line) for _ in rows], lines),
+    'grid': pa.array([[list(range(1_000_000))] if row == 777 else some(lambda: some(lambda: row)) for row in rows]),
+    'pairs': pa.array([maybe([(str(key), maybe(key)) for key in range(row % 3)]) for row in rows], pa.map_(pa.string(), pa.int64())),
+}), 'in.parquet')
+"#;
+
+#[test]
+fn pyarrow_and_duckdb_read_back_nested_columns() {
+    let sandbox = Sandbox::new();
+    sandbox.python(NESTED);
+    sandbox.run("source: {file: in.parquet}\ndestinations: [{file: one.parquet}, {file: old.parquet, parquet: {old_readers: true}}]").ok();
+    let encodings = sandbox.python(
+        "import duckdb, pyarrow.parquet as pq
+def digest(name): return duckdb.sql(f\"SELECT md5(t::TEXT) FROM '{name}' t\").fetchall()
+for name in ('one.parquet', 'old.parquet'):
+    assert pq.read_table(name).equals(pq.read_table('in.parquet')) and digest(name) == digest('in.parquet'), name
+    print(*sorted(pq.read_metadata(name).row_group(0).column(0).encodings))",
+    );
+    assert_eq!(encodings, "DELTA_BINARY_PACKED RLE\nPLAIN RLE\n");
+}
+
 #[test]
 fn declared_types_and_row_limits_apply_to_parquet_too() {
     let sandbox = Sandbox::new();

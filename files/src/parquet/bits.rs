@@ -1,5 +1,7 @@
 //! Parquet's bit-level encodings.
 
+use arrow::buffer::BooleanBuffer;
+
 /// Values are packed this many at a time, which fills whole bytes at every width.
 const GROUP: usize = 32;
 const DELTA_BLOCK: usize = 128;
@@ -46,25 +48,62 @@ fn pack(values: &[u64; GROUP], width: u32, out: &mut Vec<u8>) {
         33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63 64);
 }
 
+fn repeated_run(value: u32, count: usize, width: u32, out: &mut Vec<u8>) {
+    varint((count as u64) << 1, out);
+    out.extend_from_slice(&value.to_le_bytes()[..width.div_ceil(8) as usize]);
+}
+
+/// Padded to a multiple of eight values.
+fn packed_run<T: Copy>(run: &[T], value_of: impl Fn(T) -> u64, width: u32, out: &mut Vec<u8>) {
+    let eights = run.len().div_ceil(8);
+    varint((eights as u64) << 1 | 1, out);
+    let end = out.len() + eights * width as usize;
+    for group in run.chunks(GROUP) {
+        let mut values = [0; GROUP];
+        values.iter_mut().zip(group).for_each(|(value, &item)| *value = value_of(item));
+        pack(&values, width, out);
+    }
+    out.truncate(end);
+}
+
 /// RLE_DICTIONARY: one run, repeated if all the indices are the same and packed otherwise.
 pub fn dictionary_indices(indices: &[u32], entries: usize, out: &mut Vec<u8>) {
     let width = width_of(entries.saturating_sub(1) as u64).max(1);
     out.push(width as u8);
-    let Some(&first) = indices.first() else { return };
-    if indices.iter().all(|&index| index == first) {
-        varint((indices.len() as u64) << 1, out);
-        out.extend_from_slice(&first.to_le_bytes()[..width.div_ceil(8) as usize]);
-        return;
+    match indices.first() {
+        Some(&first) if indices.iter().all(|&index| index == first) => repeated_run(first, indices.len(), width, out),
+        Some(_) => packed_run(indices, u64::from, width, out),
+        None => {}
     }
-    let eights = indices.len().div_ceil(8);
-    varint((eights as u64) << 1 | 1, out);
-    let end = out.len() + eights * width as usize;
-    for group in indices.chunks(GROUP) {
-        let mut values = [0; GROUP];
-        values.iter_mut().zip(group).for_each(|(value, &index)| *value = index.into());
-        pack(&values, width, out);
+}
+
+/// Levels, with those above `greatest` lowered to it. There is no padding, so more runs can follow.
+pub fn levels(levels: &[u8], greatest: u8) -> Vec<u8> {
+    let (mut out, width) = (Vec::new(), width_of(greatest.into()));
+    let is_uniform = levels.iter().all(|&level| level == levels[0]);
+    let (packed, rest) = levels.split_at(if is_uniform { 0 } else { levels.len() / 8 * 8 });
+    if !packed.is_empty() {
+        packed_run(packed, |level| level.min(greatest).into(), width, &mut out);
     }
-    out.truncate(end);
+    rest.chunk_by(u8::eq).for_each(|run| repeated_run(run[0].min(greatest).into(), run.len(), width, &mut out));
+    out
+}
+
+pub fn same_levels(level: u8, count: usize) -> Vec<u8> {
+    let mut out = Vec::new();
+    repeated_run(level.into(), count, u8::BITS, &mut out);
+    out
+}
+
+/// Arrow's validity bitmap is already a packed run of one-bit levels.
+pub fn one_bit_levels(valid: &BooleanBuffer) -> Vec<u8> {
+    let (mut out, eights) = (Vec::new(), valid.len() / 8);
+    if eights > 0 {
+        varint((eights as u64) << 1 | 1, &mut out);
+        out.extend_from_slice(&valid.sliced()[..eights]);
+    }
+    out.extend(levels(&valid.slice(eights * 8, valid.len() % 8).iter().map(u8::from).collect::<Vec<_>>(), 1));
+    out
 }
 
 /// DELTA_BINARY_PACKED. In a 32-bit column, differences wrap at 32 bits.

@@ -11,6 +11,7 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::bits;
 use super::dictionary::{Dictionary, Key};
+use super::levels::Levels;
 use super::pages::{ColumnEncoder, Pages, Scratch};
 
 /// A dictionary costs a lookup for each value, so it has to save at least this many bits on each.
@@ -131,7 +132,7 @@ fn too_many_digits() -> ParquetError {
 }
 
 impl ColumnEncoder for Integers {
-    fn push(&mut self, array: &dyn Array, scratch: &mut Scratch) -> Result<()> {
+    fn push(&mut self, array: &dyn Array, levels: &Levels, scratch: &mut Scratch) -> Result<()> {
         let data = array.to_data();
         let mut fits = true;
         match data.data_type().primitive_width() {
@@ -147,7 +148,7 @@ impl ColumnEncoder for Integers {
         if !fits {
             return Err(too_many_digits());
         }
-        self.pages.add_rows(array);
+        self.pages.add_rows(array, levels);
         if self.pages.is_page_full() { self.close_page(scratch) } else { Ok(()) }
     }
 

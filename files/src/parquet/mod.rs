@@ -1,15 +1,19 @@
-//! Parquet. Integer, decimal, date, time and text columns are encoded here, each in the way that suits its
-//! data; the parquet crate encodes the rest, frames the file and does all reading.
+//! Parquet. Integer, decimal, date, time and text columns are encoded here, however deeply nested, each in the
+//! way that suits its data; the parquet crate encodes the rest, frames the file and does all reading.
 
 mod assemble;
 mod bits;
+mod column;
 mod dictionary;
 mod footer;
 mod integers;
 mod layout;
+mod levels;
 mod mend;
 mod pages;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod texts;
 mod writer;
 

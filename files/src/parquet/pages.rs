@@ -1,20 +1,20 @@
-//! A column chunk being built: its NULLs, its compressed pages and its metadata.
+//! A column chunk being built: its levels, its compressed pages and its metadata.
 
-use arrow::array::{Array, BooleanBufferBuilder};
+use arrow::array::Array;
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::errors::Result;
+use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::bits;
 use super::dictionary::Dictionary;
+use super::levels::Levels;
 
-const PAGE_ROWS: usize = 16_384;
+pub const PAGE_ENTRIES: usize = 16_384;
 
 /// The buffers that all of a file's columns take turns with, so that they stay in cache.
 pub struct Scratch {
@@ -40,9 +40,10 @@ impl Scratch {
     }
 }
 
-/// A column whose values rowpump encodes itself.
+/// A leaf whose values rowpump encodes itself.
 pub trait ColumnEncoder: Send {
-    fn push(&mut self, array: &dyn Array, scratch: &mut Scratch) -> Result<()>;
+    /// Takes whole rows. What is NULL in `array` is not written.
+    fn push(&mut self, array: &dyn Array, levels: &Levels, scratch: &mut Scratch) -> Result<()>;
 
     fn memory(&self) -> usize;
 
@@ -51,38 +52,37 @@ pub trait ColumnEncoder: Send {
 
 pub struct Pages {
     column: ColumnDescPtr,
-    /// Which rows of the open page have a value.
-    valid: BooleanBufferBuilder,
-    open_nulls: usize,
+    open: OpenPage,
+    entries: u64,
     pub nulls: u64,
     rows: u64,
     closed: Vec<CompressedPage>,
     pub bytes: usize,
 }
 
+#[derive(Default)]
+struct OpenPage {
+    entries: usize,
+    values: usize,
+    repetitions: Vec<u8>,
+    definitions: Vec<u8>,
+}
+
 impl Pages {
     pub fn new(column: ColumnDescPtr) -> Self {
-        Self {
-            column,
-            valid: BooleanBufferBuilder::new(0),
-            open_nulls: 0,
-            nulls: 0,
-            rows: 0,
-            closed: Vec::new(),
-            bytes: 0,
-        }
+        Self { column, open: OpenPage::default(), entries: 0, nulls: 0, rows: 0, closed: Vec::new(), bytes: 0 }
     }
 
-    pub fn add_rows(&mut self, array: &dyn Array) {
-        match array.nulls() {
-            Some(nulls) => self.valid.append_buffer(nulls.inner()),
-            None => self.valid.append_n(array.len(), true),
-        }
-        self.open_nulls += array.null_count();
+    pub fn add_rows(&mut self, array: &dyn Array, levels: &Levels) {
+        self.rows += levels.rows as u64;
+        self.open.entries += levels.entries;
+        self.open.values += array.len() - array.null_count();
+        self.open.repetitions.extend_from_slice(&levels.repetitions);
+        self.open.definitions.extend_from_slice(&levels.definitions);
     }
 
     pub fn is_page_full(&self) -> bool {
-        self.valid.len() >= PAGE_ROWS
+        self.open.entries >= PAGE_ENTRIES
     }
 
     /// Ends the open page, if it has rows. `values` appends those that are not NULL.
@@ -92,45 +92,41 @@ impl Pages {
         scratch: &mut Scratch,
         values: impl FnOnce(&mut Vec<u8>),
     ) -> Result<()> {
-        let valid = self.valid.finish();
-        let (rows, nulls) = (valid.len(), std::mem::take(&mut self.open_nulls));
-        if rows == 0 {
+        let open = std::mem::take(&mut self.open);
+        if open.entries == 0 {
             return Ok(());
         }
         let page = &mut scratch.page;
         page.clear();
-        if self.column.max_def_level() > 0 {
-            page.extend_from_slice(&[0; 4]);
-            if nulls == 0 || nulls == rows {
-                bits::varint((rows as u64) << 1, page);
-                page.push(u8::from(nulls == 0));
-            } else {
-                // Arrow's validity bitmap is already a packed run of one-bit levels.
-                bits::varint((rows.div_ceil(8) as u64) << 1 | 1, page);
-                page.extend_from_slice(&valid.values()[..rows.div_ceil(8)]);
-            }
-            let length = page.len() as u32 - 4;
-            page[..4].copy_from_slice(&length.to_le_bytes());
+        for levels in [open.repetitions, open.definitions].iter().filter(|levels| !levels.is_empty()) {
+            page.extend_from_slice(&(levels.len() as u32).to_le_bytes());
+            page.extend_from_slice(levels);
         }
         // Not every reader takes the other encodings with no values.
-        let encoding = if nulls == rows { Encoding::PLAIN } else { encoding };
-        if nulls < rows {
+        let encoding = if open.values == 0 { Encoding::PLAIN } else { encoding };
+        if open.values > 0 {
             values(page);
+        }
+        if i32::try_from(page.len().max(open.entries)).is_err() {
+            return Err(ParquetError::General(format!(
+                "a row has more in {} than a page can hold",
+                self.column.path()
+            )));
         }
         let buf = scratch.compress_page()?;
         self.bytes += buf.len();
         let (def_level_encoding, rep_level_encoding) = (Encoding::RLE, Encoding::RLE);
         let page = Page::DataPage {
             buf,
-            num_values: rows as u32,
+            num_values: open.entries as u32,
             encoding,
             def_level_encoding,
             rep_level_encoding,
             statistics: None,
         };
         self.closed.push(CompressedPage::new(page, scratch.page.len()));
-        self.rows += rows as u64;
-        self.nulls += nulls as u64;
+        self.entries += open.entries as u64;
+        self.nulls += (open.entries - open.values) as u64;
         Ok(())
     }
 
@@ -158,7 +154,7 @@ impl Pages {
         let metadata = ColumnChunkMetaData::builder(self.column)
             .set_compression(Compression::SNAPPY)
             .set_encodings(encodings)
-            .set_num_values(self.rows as i64)
+            .set_num_values(self.entries as i64)
             .set_total_compressed_size(bytes.len() as i64)
             .set_total_uncompressed_size(written.iter().map(|page| page.uncompressed_size as i64).sum())
             .set_dictionary_page_offset(has_dictionary.then_some(0))

@@ -12,6 +12,7 @@ use rowpump_connector::values::texts::append;
 
 use super::bits;
 use super::dictionary::{Dictionary, Key};
+use super::levels::Levels;
 use super::pages::{ColumnEncoder, Pages, Scratch};
 
 const PAGE_BYTES: usize = 256 << 10;
@@ -129,9 +130,9 @@ fn for_each_value(texts: &StringArray, mut visit: impl FnMut(&[u8], usize)) {
 }
 
 impl ColumnEncoder for Texts {
-    fn push(&mut self, array: &dyn Array, scratch: &mut Scratch) -> Result<()> {
+    fn push(&mut self, array: &dyn Array, levels: &Levels, scratch: &mut Scratch) -> Result<()> {
         let texts = arrow::compute::cast(array, &DataType::Utf8)?;
-        self.pages.add_rows(array);
+        self.pages.add_rows(array, levels);
         if self.uses_dictionary {
             self.intern(texts.as_string());
             // The entries are written whatever comes next, so the page that uses them may as well be.

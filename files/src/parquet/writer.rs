@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -15,11 +15,10 @@ use rowpump_connector::schema::type_name;
 use rowpump_connector::{Encoder, Stage};
 use rowpump_job::{Error, ParquetOptions, Result};
 
+use super::column::Column;
 use super::failure;
-use super::integers::Integers;
 use super::layout::map_types;
-use super::pages::{ColumnEncoder, Scratch};
-use super::texts::Texts;
+use super::pages::Scratch;
 
 const MOST_GROUP_ROWS: usize = 1 << 20;
 /// The library tries a dictionary on every column; this makes it give up early on one that does not repeat.
@@ -79,12 +78,6 @@ pub fn file_writer<W: Write + Send>(
         .map_err(failure)
 }
 
-enum Column {
-    Own(Box<dyn ColumnEncoder>),
-    /// One writer for each of its leaves.
-    Library(Vec<ArrowColumnWriter>),
-}
-
 pub struct ParquetEncoder {
     file: SerializedFileWriter<Box<dyn Stage>>,
     factory: ArrowRowGroupWriterFactory,
@@ -122,17 +115,9 @@ impl ParquetEncoder {
             .enumerate()
             .peekable();
         for (index, field) in self.schema.fields().iter().enumerate() {
-            let (numbers, writers): (Vec<_>, Vec<_>) =
-                std::iter::from_fn(|| writers.next_if(|(leaf, _)| leaves.get_column_root_idx(*leaf) == index)).unzip();
-            self.columns.push(match numbers[..] {
-                [leaf] if Integers::takes(field.data_type()) => {
-                    Column::Own(Box::new(Integers::new(leaves.column(leaf), self.uses_deltas)))
-                }
-                [leaf] if Texts::takes(field.data_type()) => {
-                    Column::Own(Box::new(Texts::new(leaves.column(leaf), self.uses_deltas)))
-                }
-                _ => Column::Library(writers),
-            });
+            let own = std::iter::from_fn(|| writers.next_if(|(leaf, _)| leaves.get_column_root_idx(*leaf) == index));
+            let own = own.map(|(leaf, writer)| (leaves.column(leaf), writer)).collect();
+            self.columns.push(Column::new(field, own, self.uses_deltas));
         }
         Ok(())
     }
@@ -149,18 +134,8 @@ impl ParquetEncoder {
             } else {
                 cast_with_options(array, field.data_type(), &strict)?
             };
-            match column {
-                Column::Own(encoder) => {
-                    encoder.push(array, &mut self.scratch)?;
-                    memory += encoder.memory();
-                }
-                Column::Library(writers) => {
-                    for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, array)?) {
-                        writer.write(&leaf)?;
-                        memory += writer.memory_size();
-                    }
-                }
-            }
+            column.push(array, &mut self.scratch)?;
+            memory += column.memory();
         }
         self.rows += rows.num_rows();
         if self.rows >= MOST_GROUP_ROWS || memory >= self.memory { self.close_group() } else { Ok(()) }
@@ -171,17 +146,7 @@ impl ParquetEncoder {
             return Ok(());
         }
         let mut group = self.file.next_row_group()?;
-        for column in self.columns.drain(..) {
-            match column {
-                Column::Own(encoder) => {
-                    let (bytes, closed) = encoder.finish(&mut self.scratch)?;
-                    group.append_column(&bytes, closed)?;
-                }
-                Column::Library(writers) => {
-                    writers.into_iter().try_for_each(|writer| writer.close()?.append_to_row_group(&mut group))?
-                }
-            }
-        }
+        self.columns.drain(..).try_for_each(|column| column.finish(&mut group, &mut self.scratch))?;
         group.close().map(drop)
     }
 }
