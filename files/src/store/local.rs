@@ -11,10 +11,9 @@ use std::time::{Duration, Instant};
 use rowpump_connector::Stage;
 use rowpump_job::{Error, Result};
 
-use super::{Assembly, Blob, Entry, Store, changed, is_listed};
+use super::{Assembly, Blob, Entry, LONGEST_NAME, Store, changed, is_listed};
 
 const WRITE_BUFFER: usize = 256 << 10;
-const LONGEST_NAME: usize = 255;
 const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -169,6 +168,57 @@ impl Store for Local {
         self.sync(folder)
     }
 
+    fn put_in_draft(&self, draft: &Path, folder: &Path, name: &Path, content: &[u8]) -> Result<()> {
+        let (path, target) = (draft.join(name), folder.join(name));
+        self.check(&path)?;
+        let replaced = match fs::metadata(&target) {
+            Ok(metadata) if metadata.is_file() => Some(metadata),
+            Ok(_) => return Err(Error::environment(format!("{} is not a regular file", target.display()))),
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(error) => return Err(cannot("write", &target)(error)),
+        };
+        let write = || {
+            // One at a time, so that a late call cannot bring back a staging folder that has been closed.
+            let folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(draft) && !folder.is_dir());
+            for missing in folders.collect::<Vec<_>>().into_iter().rev() {
+                fs::create_dir(missing).or_else(|error| if missing.is_dir() { Ok(()) } else { Err(error) })?;
+            }
+            // On a disk that ignores case, this is where two spellings of one name meet.
+            let mut file = File::create_new(&path)?;
+            replaced.map_or(Ok(()), |replaced| file.set_permissions(replaced.permissions()))?;
+            file.write_all(content).and_then(|()| file.sync_all())
+        };
+        write().map_err(cannot("write", &target))
+    }
+
+    fn count(&self, folder: &Path) -> Result<u64> {
+        self.check(folder)?;
+        items(folder)?
+            .map(|item| item.and_then(|(path, is_folder)| if is_folder { self.count(&path) } else { Ok(1) }))
+            .sum()
+    }
+
+    fn merge(&self, draft: &Path, folder: &Path) -> Result<()> {
+        self.check(draft)?;
+        // A listing need not be complete when its folder changes under it.
+        let mut has_moved = true;
+        while std::mem::take(&mut has_moved) {
+            for item in items(draft)? {
+                let (from, is_folder) = item?;
+                let to = folder.join(from.file_name().unwrap_or_default());
+                if is_folder && fs::symlink_metadata(&to).is_ok_and(|existing| existing.is_dir()) {
+                    self.merge(&from, &to)?;
+                    unless_missing(fs::remove_dir(&from)).map_err(cannot("remove", &from))?;
+                } else {
+                    self.rename(&from, &to)?;
+                }
+                has_moved = true;
+                rowpump_job::crash_point("part-published");
+            }
+        }
+        self.sync(folder)
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         self.check(from).and_then(|()| self.check(to))?;
         match fs::rename(from, to) {
@@ -196,6 +246,14 @@ impl Store for Local {
             }
         }
     }
+}
+
+/// What a folder holds, if it is there, and which of that are folders.
+fn items(folder: &Path) -> Result<impl Iterator<Item = Result<(PathBuf, bool)>>> {
+    let items = unless_missing(fs::read_dir(folder)).map_err(cannot("list", folder))?.into_iter().flatten();
+    Ok(items.map(|item| {
+        item.and_then(|item| Ok((item.path(), item.file_type()?.is_dir()))).map_err(cannot("list", folder))
+    }))
 }
 
 fn entry(path: &Path, metadata: &Metadata) -> Entry {

@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 pub const STAGING_START: &str = ".rowpump-";
 /// What the name of a draft ends in. No piece has this ending.
 pub const DRAFT_ENDING: &str = "whole";
+/// In bytes, for one file or folder.
+pub const LONGEST_NAME: usize = 255;
 
 #[derive(Clone, Default)]
 pub struct Stores {
@@ -75,6 +77,16 @@ pub trait Store: Send + Sync {
     /// Replaces `target` in one step, unless that has been done.
     fn complete(&self, draft: &Path, target: &Path) -> Result<()>;
 
+    /// Writes a file durably into `draft`, a draft of `folder` in a staging folder, making the folders on its way.
+    /// Fails if it could not take its place in `folder`.
+    fn put_in_draft(&self, draft: &Path, folder: &Path, name: &Path, content: &[u8]) -> Result<()>;
+
+    /// How many files a folder has, at any depth.
+    fn count(&self, folder: &Path) -> Result<u64>;
+
+    /// Moves all that is left in `draft` to the same places in `folder`, durably.
+    fn merge(&self, draft: &Path, folder: &Path) -> Result<()>;
+
     /// Does nothing if `from` is gone.
     fn rename(&self, from: &Path, to: &Path) -> Result<()>;
 
@@ -118,6 +130,24 @@ impl Read for BlobReader {
         self.offset += count as u64;
         Ok(count)
     }
+}
+
+/// Works on several items at once, as each spends its time waiting for a disk or a server.
+pub fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+    const THREADS: usize = 16;
+    let runtime = tokio::runtime::Handle::try_current().ok();
+    let work_on = |share: &[T]| {
+        let _entered = runtime.as_ref().map(|runtime| runtime.enter());
+        share.iter().try_for_each(&work)
+    };
+    std::thread::scope(|scope| {
+        let shares = items.chunks(items.len().div_ceil(THREADS).max(1));
+        let threads = shares.map(|share| std::thread::Builder::new().spawn_scoped(scope, || work_on(share)));
+        let threads = threads.collect::<io::Result<Vec<_>>>()?;
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
 }
 
 /// Hidden names are those that Spark, pyarrow and rowpump itself use for what is not data.

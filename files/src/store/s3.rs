@@ -20,7 +20,7 @@ use rowpump_connector::Stage;
 use rowpump_job::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Assembly, Blob, BlobReader, DRAFT_ENDING, Entry, Store, changed, is_listed};
+use super::{Assembly, Blob, BlobReader, DRAFT_ENDING, Entry, Store, changed, in_parallel, is_listed};
 
 const READ_AHEAD: u64 = 8 << 20;
 const SMALLEST_PART: usize = 8 << 20;
@@ -176,16 +176,20 @@ impl Store for S3 {
     }
 
     fn remove_staging(&self, staging: &Path) -> Result<()> {
-        for (name, _) in self.objects(staging)?.into_iter().filter(|(name, _)| name != MARKER) {
+        let mut objects = self.objects(staging)?;
+        objects.retain(|(name, _)| name != MARKER);
+        in_parallel(&objects, |(name, _)| {
             let path = staging.join(name);
-            if path.extension().is_some_and(|ending| ending == DRAFT_ENDING)
+            // What lies deeper is in the draft of a folder, and can have any name.
+            if !name.contains('/')
+                && path.extension().is_some_and(|ending| ending == DRAFT_ENDING)
                 && let Some(note) = self.note(&path)?
             {
                 let Object { bucket, key, .. } = &self.object(&note.target)?;
                 wait(&note.target, bucket.abort_multipart(key, &note.id))?;
             }
-            self.remove(&path)?;
-        }
+            self.remove(&path)
+        })?;
         self.remove(&staging.join(MARKER))
     }
 
@@ -209,6 +213,24 @@ impl Store for S3 {
             return Err(Error::data(format!("the upload to {} was aborted by someone else", target.display())));
         }
         self.remove(draft)
+    }
+
+    fn put_in_draft(&self, draft: &Path, _: &Path, name: &Path, content: &[u8]) -> Result<()> {
+        self.object(&draft.join(name))?.put(content.into())
+    }
+
+    fn count(&self, folder: &Path) -> Result<u64> {
+        let Object { bucket, key, .. } = &self.object(folder)?;
+        let counted = bucket.list(Some(key)).try_fold(0, async |count, _| Ok(count + 1));
+        wait(folder, counted)?.ok_or_else(|| missing(folder))
+    }
+
+    fn merge(&self, draft: &Path, folder: &Path) -> Result<()> {
+        in_parallel(&self.objects(draft)?, |(name, _)| {
+            self.rename(&draft.join(name), &folder.join(name))?;
+            rowpump_job::crash_point("part-published");
+            Ok(())
+        })
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
