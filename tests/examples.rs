@@ -27,7 +27,9 @@ fn check(sandbox: &Sandbox, example: &Path, command: &str) -> serde_json::Value 
         let output = name.strip_suffix(".txt").unwrap();
         let found = match output.strip_suffix(".flight") {
             Some(flight) => sandbox.rowpump(&format!("read {}/{flight}", report["job"].as_str().unwrap())).ok().stdout,
-            None if output.ends_with(".csv") || output.ends_with(".jsonl") => sandbox.read(&format!("{folder}/out/{output}")),
+            None if output.ends_with(".csv") || output.ends_with(".jsonl") => {
+                sandbox.read(&format!("{folder}/out/{output}"))
+            }
             None => sandbox.rows(&format!("{folder}/out/{output}")),
         };
         assert_eq!(found, sandbox.read(&format!("{folder}/expected/{name}")), "{folder}: {output}");

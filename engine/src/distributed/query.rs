@@ -45,7 +45,7 @@ pub fn task_session(builder: SessionStateBuilder, engine: &Arc<Engine>) -> Resul
 }
 
 fn channels(engine: &Engine) -> Result<Channels> {
-    let links = engine.shim_links().clone().ok_or_else(|| internal_datafusion_err!("this process has no links"))?;
+    let links = engine.links.clone().ok_or_else(|| internal_datafusion_err!("this process has no links"))?;
     Ok(Channels::new(links, Resources::of(engine)?.messages.clone()))
 }
 

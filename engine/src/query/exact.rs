@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, Union};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use rowpump_connector::schema;
 
-use super::sums;
+use super::{conditions, sums};
 use crate::expression::{Rewriter, Role};
 
 type Rewriters<'a> = &'a dyn Fn(DFSchemaRef) -> Rewriter;
@@ -31,7 +31,7 @@ fn rewrite_within(plan: LogicalPlan, outer: &DFSchema, rewriters: Rewriters) -> 
     let (rewriter, names) = (rewriters(inputs.clone()), NamePreserver::new(&plan));
     let exact = |expression: Expr| {
         let name = names.save(&expression);
-        let fitted = expression.transform_up(|node| with_subquery_types(node, outer, &rewriter)).data()?;
+        let fitted = expression.transform_up(|node| with_plan_types(node, outer, &rewriter)).data()?;
         Ok(Transformed::yes(name.restore(rewriter.rewrite(fitted)?)))
     };
     let plan = plan.map_expressions(|expression| match expression {
@@ -39,14 +39,22 @@ fn rewrite_within(plan: LogicalPlan, outer: &DFSchema, rewriters: Rewriters) -> 
         _ => exact(expression),
     })?;
     let plan = match plan.data {
-        LogicalPlan::Join(join) => LogicalPlan::Join(with_fitting_keys(join, &rewriter)?),
+        LogicalPlan::Filter(mut filter) => {
+            filter.predicate = conditions::rewrite(filter.predicate, &inputs)?;
+            LogicalPlan::Filter(filter)
+        }
+        LogicalPlan::Join(mut join) => {
+            join.filter = join.filter.map(|condition| conditions::rewrite(condition, &inputs)).transpose()?;
+            LogicalPlan::Join(with_fitting_keys(join, &rewriter)?)
+        }
         LogicalPlan::Union(union) => LogicalPlan::Union(with_fitting_branches(union, &rewriter)?),
         other => other,
     };
     sums::rewrite(TypeCoercionRewriter::new(&inputs).coerce_plan(plan)?.recompute_schema()?)
 }
 
-fn with_subquery_types(mut node: Expr, outer: &DFSchema, rewriter: &Rewriter) -> Result<Transformed<Expr>> {
+/// The types that come from beyond an expression's own input.
+fn with_plan_types(mut node: Expr, outer: &DFSchema, rewriter: &Rewriter) -> Result<Transformed<Expr>> {
     match &mut node {
         Expr::OuterReferenceColumn(field, column) if let Ok(rewritten) = outer.field_from_column(column) => {
             *field = rewritten.clone();
@@ -59,7 +67,7 @@ fn with_subquery_types(mut node: Expr, outer: &DFSchema, rewriter: &Rewriter) ->
             rewriter.fit(Role::Equated, [&mut **expr, &mut candidates])?;
             subquery.subquery = projected(subquery.subquery.clone(), vec![candidates])?;
         }
-        _ => {}
+        other => sums::make_runnable(other, &rewriter.inputs)?,
     }
     Ok(Transformed::yes(node))
 }

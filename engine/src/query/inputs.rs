@@ -18,9 +18,10 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::ExecutionPlan;
 use rowpump_connector::schema;
 use rowpump_job::suggestion;
+use rowpump_proto::Parcel;
 
-use super::Parcel;
 use super::scan::ScanExec;
+use super::sums::PlannedSum;
 use crate::expression::exact_cast::JobTypes;
 use crate::expression::{SESSION, untyped_where_empty};
 
@@ -147,7 +148,8 @@ impl ContextProvider for Inputs {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        SESSION.aggregate_functions().get(&name.to_lowercase()).cloned()
+        let function = SESSION.aggregate_functions().get(&name.to_lowercase())?.clone();
+        Some(if function.name() == "sum" { Arc::new(PlannedSum(function).into()) } else { function })
     }
 
     fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {

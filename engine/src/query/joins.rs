@@ -28,7 +28,7 @@ impl PhysicalOptimizerRule for ChooseJoins {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
         let mut left = self.most_bytes;
         let choose = |node: Arc<dyn ExecutionPlan>| match node.downcast_ref::<HashJoinExec>() {
-            // Only a hash join knows how NOT IN treats NULL.
+            // A merge can stand in for neither of these.
             Some(join) if !join.null_aware && !join.contains_projection() => {
                 best(join, &mut left).map(Transformed::yes)
             }

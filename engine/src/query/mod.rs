@@ -1,6 +1,7 @@
 //! The `sql` step: a query over all the rows of its inputs, planned and run by DataFusion.
 
 mod ahead;
+mod conditions;
 mod exact;
 mod guards;
 mod inputs;
@@ -11,7 +12,7 @@ mod physical;
 mod planner;
 mod resources;
 mod scan;
-mod shim;
+mod scopes;
 mod sums;
 mod windows;
 
@@ -25,24 +26,22 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use rowpump_connector::schema;
 use rowpump_job::{self as job, Component, Error, Problem, Result};
+use rowpump_proto::Parcel;
 
 pub use self::ahead::AheadExec;
 pub use self::physical::{for_running, worker_session};
 pub use self::resources::Resources;
 pub use self::scan::{ScanExec, ScanSpec};
-pub use self::shim::Parcel;
 pub use self::windows::WindowRunsExec;
 use crate::Engine;
 use crate::expression::{Compiler, Fatal, cause, check_digits, with_best_params};
 
-#[allow(dead_code)]
 pub struct Query {
     plan: LogicalPlan,
     schema: SchemaRef,
     columns_read: Vec<Vec<usize>>,
 }
 
-#[allow(dead_code)]
 impl Query {
     /// `inputs` are the names and columns of the step's `from`; a step with one input calls it `input` as well.
     pub fn compile(

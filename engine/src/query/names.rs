@@ -43,6 +43,12 @@ impl Names {
         })
     }
 
+    /// The only other way in which a column of this name is spelled.
+    pub fn other_spelling(&self, name: &str) -> Option<String> {
+        let others: Vec<&String> = self.columns.iter().filter(|column| *column != name).collect();
+        find_column(name, &others).ok().map(|position| others[position].clone())
+    }
+
     /// Visits every mention of a column.
     pub fn each_column(&self, query: &mut ast::Query, visit: impl FnMut(&mut Ident)) -> Result<(), Mistake> {
         let qualifiers = self.tables.union(&self.aliases).collect();

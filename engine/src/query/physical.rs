@@ -17,10 +17,11 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, displaya
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::executor::block_on;
+use rowpump_proto::Parcel;
 
 use super::inputs::Kept;
 use super::joins::ChooseJoins;
-use super::{AheadExec, Parcel, Query, Resources, WindowRunsExec, scan};
+use super::{AheadExec, Query, Resources, WindowRunsExec, scan};
 use crate::expression::{SESSION, all_functions};
 use crate::{Engine, distributed};
 
@@ -49,7 +50,7 @@ pub fn start(
     let is_spread = is_divisible && workers.len() > 1 && !has_window_that_cannot_travel(&query.plan)?;
     // DataFusion plans no shuffle for one partition.
     let partitions = match is_divisible {
-        true => engine.shim_threads().min(budget / LEAST_BYTES_FOR_PARTITION).max(if is_spread { 2 } else { 1 }),
+        true => engine.threads.min(budget / LEAST_BYTES_FOR_PARTITION).max(if is_spread { 2 } else { 1 }),
         false => 1,
     };
     let batch_rows = (budget / partitions / BATCHES_IN_MEMORY / (bytes / rows.max(1)).max(1)).clamp(1, MOST_BATCH_ROWS);

@@ -1,23 +1,21 @@
 //! From a query's text to its logical plan.
 
 use std::collections::HashSet;
+use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Column, DataFusionError, Result, SchemaError, plan_err};
+use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::optimizer::{Analyzer, AnalyzerRule, Optimizer, OptimizerContext};
-use datafusion::sql::planner::{ParserOptions, SqlToRel};
-use datafusion::sql::sqlparser::ast::{self, Statement};
-use datafusion::sql::sqlparser::tokenizer::Location;
+use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier, Statement, Visit, Visitor};
 use rowpump_connector::schema;
-use rowpump_job::{self as job, Component, Disposition, Problem, find_column};
+use rowpump_job::{self as job, Component, Disposition, Problem};
 
 use super::inputs::Inputs;
-use super::names::{Mistake, Names, name_results};
-use super::{exact, guards};
+use super::{exact, guards, scopes};
 use crate::expression::exact_cast::Loss;
 use crate::expression::parse::{Parsed, parse_statement, place_of};
 use crate::expression::{Compiler, SESSION, plain_cause};
@@ -35,8 +33,33 @@ static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
 
 pub fn parse(sql: &job::Expression, compiler: &Compiler, as_numbers: u32) -> Result<Parsed<ast::Query>, Problem> {
     match parse_statement(sql, &compiler.job.params, as_numbers)? {
+        Parsed { tree: Statement::Query(query), .. } if query.visit(&mut FindMultisets).is_break() => {
+            Err(sql.at.problem(
+                "INTERSECT ALL and EXCEPT ALL are not supported; leave out ALL, or number equal rows with row_number()",
+            ))
+        }
         Parsed { tree: Statement::Query(query), numeric_params } => Ok(Parsed { tree: *query, numeric_params }),
         _ => Err(sql.at.problem(READS_ONLY)),
+    }
+}
+
+/// DataFusion takes these operations, but does not count equal rows as they ask.
+struct FindMultisets;
+
+impl Visitor for FindMultisets {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
+        let mut bodies = vec![&query.body];
+        while let Some(body) = bodies.pop() {
+            if let SetExpr::SetOperation { left, op, set_quantifier, right } = &**body {
+                if *op != SetOperator::Union && *set_quantifier == SetQuantifier::All {
+                    return ControlFlow::Break(());
+                }
+                bodies.extend([left, right]);
+            }
+        }
+        ControlFlow::Continue(())
     }
 }
 
@@ -49,7 +72,7 @@ pub fn plan(
 ) -> Result<LogicalPlan, Problem> {
     let query = parse(sql, compiler, as_numbers)?.tree;
     let written =
-        as_written(query, &Inputs::new(inputs)).map_err(|(at, message)| place_of(at, sql).problem(message))?;
+        scopes::plan(query, &Inputs::new(inputs)).map_err(|(at, message)| place_of(at, sql).problem(message))?;
     let loss = if component.on_truncation == Disposition::Ignore { Loss::Shorten } else { Loss::Refuse };
     let settle = || {
         check_operations(&written)?;
@@ -68,78 +91,6 @@ pub fn plan(
     settle().map_err(|error| problem(&error, sql))
 }
 
-/// Only the planner knows which columns are in scope, so a name that has several spellings is mended when
-/// the planner misses it.
-fn as_written(mut query: ast::Query, inputs: &Inputs) -> Result<LogicalPlan, Mistake> {
-    name_results(&mut query.body);
-    let names = Names::new(&query, inputs);
-    names.respell(&mut query)?;
-    let options = ParserOptions::from(&SESSION.config_options().sql_parser).with_collect_spans(true);
-    let mut mended = HashSet::new();
-    loop {
-        let statement = Statement::Query(Box::new(query.clone()));
-        let error = match SqlToRel::new_with_options(inputs, options).sql_statement_to_plan(statement) {
-            Ok(plan) => return Ok(plan),
-            Err(error) => error,
-        };
-        let (column, spelling) = match first_cause(&error) {
-            DataFusionError::SchemaError(cause, _) => match &**cause {
-                SchemaError::FieldNotFound { field, valid_fields } => (field, spelling(field, valid_fields)),
-                SchemaError::AmbiguousReference { field } => (
-                    field,
-                    Err(format!("more than one table has a column `{}`; write its table before it", field.name)),
-                ),
-                _ => return Err((Location::empty(), message(&error))),
-            },
-            _ => {
-                return Err((
-                    error
-                        .diagnostic()
-                        .and_then(|found| found.span)
-                        .map_or(Location::empty(), |span| Location::new(span.start.line, span.start.column)),
-                    message(&error),
-                ));
-            }
-        };
-        let (mut at, mut is_mended) = (None, false);
-        names.each_column(&mut query, |name| {
-            let Location { line, column: offset } = name.span.start;
-            let is_there = column.spans().first().is_none_or(|span| {
-                ((span.start.line, span.start.column)..(span.end.line, span.end.column)).contains(&(line, offset))
-            });
-            if name.value == column.name && is_there {
-                at.get_or_insert(name.span.start);
-                if let Ok(spelling) = &spelling
-                    && mended.insert(name.span)
-                {
-                    (name.value, is_mended) = (spelling.clone(), true);
-                }
-            }
-        })?;
-        if !is_mended {
-            return Err((at.unwrap_or(Location::empty()), spelling.err().unwrap_or_else(|| message(&error))));
-        }
-    }
-}
-
-/// How a column that was not found is spelled among those in scope.
-fn spelling(missing: &Column, in_scope: &[Column]) -> Result<String, String> {
-    let mut names: Vec<&str> = Vec::new();
-    for column in in_scope.iter().filter(|column| missing.relation.is_none() || column.relation == missing.relation) {
-        if !names.contains(&column.name()) {
-            names.push(column.name());
-        }
-    }
-    match &missing.relation {
-        Some(table) if names.is_empty() => {
-            let tables: std::collections::BTreeSet<_> =
-                in_scope.iter().filter_map(|column| Some(column.relation.as_ref()?.table())).collect();
-            Err(format!("there is no table `{table}` here{}", job::suggestion(table.table(), tables)))
-        }
-        _ => find_column(&missing.name, &names).map(|position| names[position].into()),
-    }
-}
-
 fn check_operations(plan: &LogicalPlan) -> Result<()> {
     let mut count = 0;
     let check = |node: &LogicalPlan| {
@@ -155,12 +106,19 @@ fn check_operations(plan: &LogicalPlan) -> Result<()> {
     plan.apply_with_subqueries(check).map(drop)
 }
 
-fn first_cause(error: &DataFusionError) -> &DataFusionError {
+pub fn first_cause(error: &DataFusionError) -> &DataFusionError {
     error.iter().next().unwrap_or(error).find_root()
 }
 
-fn message(error: &DataFusionError) -> String {
-    format!("the query cannot be worked out: {}", plain_cause(first_cause(error)))
+pub fn message(error: &DataFusionError) -> String {
+    let cause = match first_cause(error) {
+        DataFusionError::NotImplemented(cause) if cause.contains("<subquery>") => {
+            "this subquery cannot be run where it stands; write it as a join".into()
+        }
+        other => plain_cause(other).replace("While expanding wildcard, ", ""),
+    };
+    let before_advice = cause.split(" Column names are case sensitive").next().unwrap_or_default();
+    format!("the query cannot be worked out: {before_advice}")
 }
 
 pub fn problem(error: &DataFusionError, sql: &job::Expression) -> Problem {

@@ -42,16 +42,16 @@ impl Resources {
 
     fn new(engine: &Engine) -> Result<Self> {
         // Encoders have half of the memory, and batches on their way and the allocator need room too.
-        let budget = Arc::new(Budget::new(engine.shim_memory() / 3));
-        std::fs::create_dir_all(engine.shim_scratch())?;
+        let budget = Arc::new(Budget::new(engine.memory / 3));
+        std::fs::create_dir_all(&engine.scratch)?;
         let environment = RuntimeEnvBuilder::new()
             .with_memory_pool(budget.clone())
-            .with_temp_file_path(engine.shim_scratch())
+            .with_temp_file_path(&engine.scratch)
             .with_max_temp_directory_size(u64::MAX)
             .with_max_spill_merge_fan_in(MOST_FILES_MERGED)
             .build_arc()?;
         let operators = runtime::Builder::new_multi_thread()
-            .worker_threads(engine.shim_threads().max(1))
+            .worker_threads(engine.threads)
             .thread_name("query")
             .thread_stack_size(STACK_BYTES)
             .enable_all()

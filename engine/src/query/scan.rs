@@ -16,8 +16,9 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs};
 use rowpump_connector::schema;
 use rowpump_job::{Error, catch_panic};
+use rowpump_proto::Parcel;
 
-use super::{Parcel, Resources};
+use super::Resources;
 use crate::expression::Fatal;
 
 #[derive(Debug)]
@@ -145,7 +146,7 @@ impl ExecutionPlan for ScanExec {
         let read = move || {
             tracing::debug!("a query reads {} parcels", parcels.len());
             for parcel in &parcels {
-                for batch in engine.shim_open_parcel(parcel)? {
+                for batch in engine.open_parcel(parcel)? {
                     if cut(&batch?, (&schema, &columns), most_rows).any(|part| sender.blocking_send(part).is_err()) {
                         return Ok(());
                     }

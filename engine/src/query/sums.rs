@@ -4,11 +4,13 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType, Field};
-use datafusion::common::{Column, DFSchema, Result};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::sum_udaf;
+use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
-    Aggregate, AggregateUDF, Cast, Expr, ExprSchemable, LogicalPlan, Projection, Window, WindowFunctionDefinition, cast,
+    Accumulator, Aggregate, AggregateUDF, AggregateUDFImpl, Cast, Expr, ExprSchemable, LogicalPlan, Projection,
+    Signature, Window, WindowFunctionDefinition, cast, lit,
 };
 use rowpump_connector::schema;
 
@@ -16,7 +18,44 @@ use crate::expression::exact_cast::{self, Loss};
 
 /// It takes 10^14 values of this many digits to overflow 128 bits.
 const MOST_DIGITS_IN_128_BITS: u8 = 24;
+const RANKS: [&str; 4] = ["row_number", "rank", "dense_rank", "ntile"];
 const ANY_INTEGER: DataType = DataType::Decimal128(20, 0);
+
+/// SUM for the SQL planner, which refuses DataFusion's own over a column that has held no value.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct PlannedSum(pub Arc<AggregateUDF>);
+
+impl AggregateUDFImpl for PlannedSum {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.0.signature()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        self.0.return_type(if arguments == [DataType::Null] { &[DataType::Int64] } else { arguments })
+    }
+
+    fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        self.0.accumulator(arguments)
+    }
+}
+
+/// Puts DataFusion's SUM back, and gives a type to what is added up and has none.
+pub fn make_runnable(node: &mut Expr, input: &DFSchema) -> Result<()> {
+    let Some((function, arguments)) = parts(node) else { return Ok(()) };
+    if function.name() == "sum" {
+        *function = sum_udaf();
+    }
+    if let ("sum" | "avg" | "median", [argument]) = (function.name(), arguments)
+        && argument.get_type(input)?.is_null()
+    {
+        *argument = lit(ScalarValue::Int64(None));
+    }
+    Ok(())
+}
 
 /// `plan`'s expressions have been coerced.
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -50,6 +89,11 @@ pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
 /// The calls to make instead of `call`, and how its result follows from theirs.
 fn widened(call: &Expr, result: &Field, input: &DFSchema) -> Result<Option<(Vec<Expr>, Expr)>> {
     let mut call = call.clone().unalias();
+    // Ranks are unsigned, which is no type of a job's, and one less than a rank would be a decimal.
+    if matches!(&call, Expr::WindowFunction(window) if RANKS.contains(&window.fun.name())) {
+        let name = format!("unsigned {}", result.name());
+        return Ok(Some((vec![call.alias(&name)], cast(Expr::Column(Column::from_name(name)), DataType::Int64))));
+    }
     let Some((function, [argument])) = parts(&mut call) else { return Ok(None) };
     let function = function.clone();
     if !matches!(function.name(), "sum" | "avg") {

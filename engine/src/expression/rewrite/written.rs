@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::{ExprSchema, Result, ScalarValue, plan_err};
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::{Cast, Expr, TryCast, cast, lit};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast, cast, lit};
 use rowpump_connector::schema;
 use rowpump_job::Type;
 
@@ -29,6 +29,15 @@ impl Rewriter {
             }
             Expr::SimilarTo(_) => {
                 return plan_err!("SIMILAR TO is not supported; use LIKE, or `~` with a regular expression");
+            }
+            // The value for a row that has no neighbour would be rounded to the column's type.
+            Expr::WindowFunction(mut call) if matches!(call.fun.name(), "lag" | "lead") => {
+                if let [value, _, default] = &mut call.params.args[..]
+                    && let Some(kind) = schema::type_of(&value.to_field(self.inputs.as_ref())?.1)
+                {
+                    *default = exact_cast::cast(default.clone(), kind, self.loss)?;
+                }
+                Expr::WindowFunction(call)
             }
             Expr::ScalarFunction(call) => self.call(call)?,
             other => self.with_fitting_operands(other)?,
