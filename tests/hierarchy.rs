@@ -176,6 +176,21 @@ fn nesting_and_then_flattening_gives_the_input_back() {
 }
 
 #[test]
+fn views_and_dictionaries_are_joined_and_nested_as_their_values() {
+    let sandbox = Sandbox::with(&[CUSTOMERS]);
+    sandbox.python(
+        "import pyarrow as pa, pyarrow.feather as f
+f.write_feather(pa.table({'customer': pa.array([2, 1], pa.int8()), 'kind': pa.array(['a', None]).dictionary_encode(),
+    'notes': pa.array([[{'text': 'longer than twelve bytes'}, None], None], pa.large_list(pa.struct([('text', pa.string_view())])))}), 'orders.arrow')",
+    );
+    sandbox.run(&format!("{}destination: {{file: out.jsonl}}", RELATED.replace("orders.csv", "orders.arrow"))).ok();
+    let nested = r#"{"id":1,"name":"Ada","orders":[{"customer":1,"kind":null,"notes":null}]}
+{"id":2,"name":"Bo","orders":[{"customer":2,"kind":"a","notes":[{"text":"longer than twelve bytes"},{"text":null}]}]}
+"#;
+    assert_eq!(sandbox.read("out.jsonl"), nested);
+}
+
+#[test]
 fn one_parent_has_a_million_children() {
     let sandbox = Sandbox::with(&[CUSTOMERS]);
     sandbox.python("import duckdb; duckdb.sql('COPY (SELECT range AS no, 2 AS customer FROM range(1000000)) TO \"orders.parquet\"')");

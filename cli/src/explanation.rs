@@ -61,8 +61,7 @@ impl<'a> Explanation<'a> {
             ]
         };
         let rows: Vec<_> = self.rowsets().map(row).collect();
-        let trees =
-            (!rows.is_empty()).then(|| table(&["SOURCE", "SET", "MODE", "DESTINATION"], &[], rows.into_iter()) + "\n");
+        let trees = (!rows.is_empty()).then(|| table(&["SOURCE", "SET", "MODE", "DESTINATION"], &[], rows) + "\n");
         trees.into_iter().chain(self.sets.iter().map(SetPlan::text)).collect::<Vec<_>>().join("\n")
     }
 }

@@ -12,12 +12,13 @@ use rowpump_job::{Error, Result};
 use crate::rows;
 
 type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
+type Ranking<'a> = Box<dyn Fn(&RecordBatch) -> Result<Vec<u64>> + 'a>;
 
 /// One of the kinds of rows that must be in memory together.
 pub struct Side<'a> {
     pub schema: SchemaRef,
     pub open: Box<dyn Fn() -> Batches<'a> + 'a>,
-    pub ranks: Box<dyn Fn(&RecordBatch) -> Result<Vec<u64>> + 'a>,
+    pub ranks: Ranking<'a>,
 }
 
 pub struct Loader<'a, const SIDES: usize> {

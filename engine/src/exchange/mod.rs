@@ -7,6 +7,7 @@
 mod fetch;
 mod load;
 mod scatter;
+mod unshared;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use rowpump_proto::{Parcel, Read};
 
 pub use self::load::{Loader, Side};
 pub use self::scatter::Scatter;
+pub use self::unshared::Unshared;
 use crate::Engine;
 
 /// What earlier phases have left for a unit.

@@ -33,9 +33,12 @@ pub struct Table {
     added: Vec<ArrayRef>,
 }
 
-/// The tables that this worker has loaded, by their exchange, and their channel and pieces.
+/// An exchange, and the names of a table's pieces and its channel.
+type TableId = (String, Vec<String>);
+
+/// The tables that this worker has loaded.
 #[derive(Default)]
-pub struct References(Mutex<HashMap<(String, Vec<String>), Arc<Table>>>);
+pub struct References(Mutex<HashMap<TableId, Arc<Table>>>);
 
 impl References {
     pub fn forget(&self, staging: &str) {

@@ -12,6 +12,7 @@ use rowpump_proto::{Describe, Description, Itinerary, Layout, Widening, decode};
 
 use super::numbered;
 use crate::Engine;
+use crate::exchange::Unshared;
 use crate::plan::{Inlet, Plan, Way, chapters};
 use crate::pump::rejects;
 
@@ -92,7 +93,8 @@ impl Engine {
     }
 
     pub(super) fn open_sources(&self, family: &Family) -> Result<Vec<Box<dyn Source>>> {
-        family.sources().into_iter().map(|(_, source)| self.registry.source(source)).collect()
+        let fit = |source| if family.exchange.is_some() { Box::new(Unshared(source)) } else { source };
+        family.sources().into_iter().map(|(_, source)| self.registry.source(source).map(fit)).collect()
     }
 
     pub(super) fn version(&self, family: &Family) -> Result<String> {

@@ -45,7 +45,8 @@ impl Engine {
 
     fn read_split(self: &Arc<Self>, job: &Job, spec: &JobSpec, read: &Read, watcher: &mut Watcher) -> Result<Receipt> {
         let (layout, Itinerary { legs }): (Layout, _) = (decode(&read.layout)?, decode(&read.split)?);
-        let schemas = describe::schemas(&self.open_sources(numbered(&job.families, read.family)?)?, &layout)?;
+        let sources = self.open_sources(numbered(&job.families, read.family)?)?;
+        let schemas = describe::schemas(&sources, &layout)?;
         let job = describe::bound(job, read.family, &schemas)?;
         let family = numbered(&job.families, read.family)?;
         let plan = Plan::for_pumping(self, &job, family, spec.submitted_micros, &schemas)?;
@@ -70,7 +71,7 @@ impl Engine {
             pump: Pump::new(&plan, &inputs, layout.partitions, &stage),
             plan: &plan,
             inputs: &inputs,
-            sources: self.open_sources(family)?,
+            sources,
             layout,
             watcher,
             widening: Widening::default(),
@@ -192,7 +193,6 @@ impl Journey<'_, '_> {
         let Action::Query(query) = &plan.actions[step] else { return Ok(()) };
         let in_step = |error: Error| error.within(format!("step `{}`", plan.set.steps[step].component.name));
         let parcels = (0..plan.set.steps[step].inputs.len()).map(|input| inputs.parcels(&channel(set, step, input), 0));
-        let parcels = parcels.map(|parcels| parcels?.iter().map(|parcel| decode(&parcel.encode_to_vec())).collect());
         let mut result =
             query.run(inputs.engine, parcels.collect::<Result<_>>()?, &inputs.read.workers).map_err(in_step)?;
         let runtime = tokio::runtime::Handle::try_current().map_err(Error::internal)?;
