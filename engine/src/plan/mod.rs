@@ -105,9 +105,6 @@ impl<'a> Plan<'a> {
                 _ => None,
             });
             let (spec, schema) = (&self.job.destinations[index], written.unwrap_or_else(rejects::exception_schema));
-            if schema.fields().is_empty() {
-                problems.push(spec.at.problem("these rows have no columns to write; `derive` one, or discard them"));
-            }
             let destination = engine.registry.destination(&spec.kind)?;
             problems
                 .extend(destination.accepts(&schema).err().into_iter().flat_map(|error| error.into_problems(spec.at)));

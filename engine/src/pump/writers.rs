@@ -45,6 +45,9 @@ impl<'a> Writers<'a> {
     pub fn write(&mut self, destination: usize, rows: &RecordBatch) -> Result<()> {
         let Some(sink) = self.plan.sinks.get(&destination).filter(|_| rows.num_rows() > 0) else { return Ok(()) };
         let mut write = || {
+            if rows.num_columns() == 0 {
+                return Err(Error::data("these rows have no columns to write; `derive` one, or discard them"));
+            }
             let (encoder, written) = match self.open.entry(destination) {
                 Entry::Occupied(open) => open.into_mut(),
                 Entry::Vacant(first) => first

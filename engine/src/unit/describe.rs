@@ -93,7 +93,7 @@ impl Engine {
     }
 
     pub(super) fn open_sources(&self, family: &Family) -> Result<Vec<Box<dyn Source>>> {
-        let fit = |source| if family.exchange.is_some() { Box::new(Unshared(source)) } else { source };
+        let fit = |source: Box<dyn Source>| if family.exchange.is_some() { Box::new(Unshared(source)) } else { source };
         family.sources().into_iter().map(|(_, source)| self.registry.source(source).map(fit)).collect()
     }
 
