@@ -11,11 +11,14 @@ SELECT quantity % 3 AS rest, date_trunc('month', day) = day AS is_first, count(*
 SELECT region, quantity, grouping(quantity) AS level, sum(id) AS ids FROM orders GROUP BY ROLLUP (region, quantity);
 SELECT region, median(quantity) AS middle, stddev(quantity) AS spread, string_agg(note, '' ORDER BY id) AS notes FROM orders GROUP BY region;
 SELECT DISTINCT region, quantity FROM orders;
-SELECT DISTINCT ON (customer) customer, id FROM orders ORDER BY customer, day DESC, id;
+SELECT DISTINCT ON (customer) customer, id FROM orders ORDER BY customer, day DESC NULLS LAST, id;
 SELECT * FROM orders ORDER BY price DESC NULLS LAST, id;
 SELECT id, note FROM orders ORDER BY note, id LIMIT 25 OFFSET 10;
 SELECT o.id, c.name FROM orders o JOIN customers c ON o.customer = c.id;
 SELECT o.id, c.name FROM orders o LEFT JOIN customers c ON o.customer = c.id AND o.price > c.credit ORDER BY o.id;
+SELECT c.id, o.id AS placed FROM customers c LEFT JOIN orders o ON o.customer = c.id AND o.price > c.credit + 30;
+SELECT c.id FROM customers c LEFT JOIN orders o ON o.customer = c.id AND o.price > c.credit ORDER BY c.id NULLS FIRST;
+SELECT o.id, c.id AS buyer FROM orders o FULL JOIN customers c ON o.customer = c.id AND o.price > c.credit;
 SELECT c.id, o.id AS placed FROM customers c LEFT JOIN orders o ON o.customer = c.id + 1;
 SELECT o.id, c.name FROM orders o FULL JOIN customers c ON o.customer = c.id AND o.quantity < 9;
 SELECT o.id, c.name FROM orders o RIGHT JOIN customers c ON o.customer = c.id AND o.region = c.region;
@@ -43,6 +46,8 @@ SELECT id, sum(quantity) OVER (PARTITION BY region ORDER BY id ROWS BETWEEN 2 PR
 SELECT id, lag(id, 2, -1) OVER up AS a, lead(id) OVER down AS b, first_value(id) OVER down AS c, last_value(id) OVER up AS d,
     sum(id) OVER down AS e, lag(price IGNORE NULLS) OVER down AS f FROM orders
     WINDOW up AS (PARTITION BY region ORDER BY id), down AS (PARTITION BY region ORDER BY id DESC);
+SELECT id, lag(id, 2, -1) OVER w AS a, lead(price IGNORE NULLS) OVER w AS b, nth_value(id, 2) OVER w AS c,
+    count(DISTINCT quantity) OVER w AS d FROM orders WINDOW w AS (PARTITION BY customer ORDER BY id DESC);
 SELECT id, nth_value(id, 2) OVER (PARTITION BY region ORDER BY id) AS a, nth_value(id, 2) OVER (PARTITION BY region ORDER BY id DESC) AS b FROM orders;
 SELECT id, sum(quantity) FILTER (WHERE price > 50) OVER (PARTITION BY customer) AS dear FROM orders;
 SELECT id, count(*) OVER (PARTITION BY region ORDER BY day RANGE BETWEEN INTERVAL '3 days' PRECEDING AND CURRENT ROW) AS lately FROM orders;

@@ -14,6 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion_distributed::{
     BroadcastExec, DesiredTaskCountEvent, DesiredTaskCountEventResponse, DesiredTaskCountHandler, DistributedExec,
     DistributedExt, DistributedLeafExec, NetworkBoundary, NetworkBoundaryExt, NetworkCoalesceExec, RouteTasksEvent,
@@ -103,7 +104,17 @@ fn check_travels(plan: &Plan, context: &TaskContext) -> Result<()> {
             _ => Ok(TreeNodeRecursion::Continue),
         })
     };
-    plan.apply(|node| node.apply_expressions(&mut check)).map(drop)
+    let check_node = |node: &Plan| {
+        let bounded = node.downcast_ref().map(BoundedWindowAggExec::window_expr);
+        // The optimizer turns a function round to save a sort. Only its debug text says so, and not its bytes.
+        match bounded.or(node.downcast_ref().map(WindowAggExec::window_expr)) {
+            Some(functions) if format!("{functions:?}").contains("is_reversed: true") => {
+                Err(DataFusionError::NotImplemented("its windows have opposite orders".into()))
+            }
+            _ => node.apply_expressions(&mut check),
+        }
+    };
+    plan.apply(check_node).map(drop)
 }
 
 /// A task's partitions share one connection and its buffer. A merge that waited for one of them, behind

@@ -30,6 +30,8 @@ pub static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     // So that `price * 1.1` is exact.
     options.sql_parser.parse_float_as_decimal = true;
     options.execution.time_zone = Some("UTC".into());
+    // Such a subquery then becomes a join, which can be spread over workers.
+    options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
     let mut session = SessionStateBuilder::new().with_config(config).with_default_features();
     session.scalar_functions().get_or_insert_default().extend(functions::all().map(Arc::new));
     session.with_type_planner(Arc::new(JobTypes)).build()

@@ -32,7 +32,8 @@ fn rewrite_within(plan: LogicalPlan, outer: &DFSchema, rewriters: Rewriters) -> 
     let exact = |expression: Expr| {
         let name = names.save(&expression);
         let fitted = expression.transform_up(|node| with_plan_types(node, outer, &rewriter)).data()?;
-        Ok(Transformed::yes(name.restore(rewriter.rewrite(fitted)?)))
+        let exact = rewriter.rewrite(fitted)?.transform_up(|node| sums::runnable(node, &inputs)).data()?;
+        Ok(Transformed::yes(name.restore(exact)))
     };
     let plan = plan.map_expressions(|expression| match expression {
         Expr::GroupingSet(_) => expression.map_children(exact),
@@ -67,7 +68,7 @@ fn with_plan_types(mut node: Expr, outer: &DFSchema, rewriter: &Rewriter) -> Res
             rewriter.fit(Role::Equated, [&mut **expr, &mut candidates])?;
             subquery.subquery = projected(subquery.subquery.clone(), vec![candidates])?;
         }
-        other => sums::make_runnable(other, &rewriter.inputs)?,
+        _ => {}
     }
     Ok(Transformed::yes(node))
 }

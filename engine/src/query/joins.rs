@@ -8,31 +8,56 @@ use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
-use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode, SortMergeJoinExec};
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
+};
 
 use super::ScanExec;
 
 /// What a hash table needs for each row, beside the row itself.
 const BYTES_FOR_EACH_ENTRY: usize = 40;
+/// What a row is taken to need where only the number of rows is known.
+const BYTES_FOR_ANY_ROW: usize = 1 << 10;
+
+/// DataFusion's rules, with ours. The hash tables of a query may hold `most_bytes` together.
+pub fn rules(most_bytes: usize) -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules = PhysicalOptimizer::new().rules;
+    let selection = rules.iter().position(|rule| rule.name() == "join_selection").unwrap_or(0);
+    // DataFusion's selection swaps sides on a guess. Merges are chosen before it, since they misread the
+    // filter of a swapped join, and the sides of the others are put right after it.
+    rules.insert(selection + 1, Arc::new(ChooseJoins { most_bytes: usize::MAX - 1 }));
+    rules.insert(selection, Arc::new(ChooseJoins { most_bytes }));
+    rules
+}
 
 #[derive(Debug)]
-pub struct ChooseJoins {
-    /// What the hash tables of one query may hold together.
-    pub most_bytes: usize,
+struct ChooseJoins {
+    most_bytes: usize,
 }
 
 impl PhysicalOptimizerRule for ChooseJoins {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut left = self.most_bytes;
-        let choose = |node: Arc<dyn ExecutionPlan>| match node.downcast_ref::<HashJoinExec>() {
-            // A merge can stand in for neither of these.
-            Some(join) if !join.null_aware && !join.contains_projection() => {
-                best(join, &mut left).map(Transformed::yes)
-            }
-            _ => Ok(Transformed::no(node)),
+        let mut bytes_left = self.most_bytes;
+        let choose = |node: Arc<dyn ExecutionPlan>| {
+            let chosen = if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+                best(join, &mut bytes_left)
+            } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>()
+                && join.join_type().supports_swap()
+                && is_right_smaller(join.left(), join.right())
+            {
+                join.swap_inputs()
+            } else if let Some(join) = node.downcast_ref::<CrossJoinExec>()
+                && is_right_smaller(join.left(), join.right())
+            {
+                join.swap_inputs()
+            } else {
+                return Ok(Transformed::no(node));
+            };
+            chosen.map(Transformed::yes)
         };
         plan.transform_up(choose).data()
     }
@@ -46,7 +71,15 @@ impl PhysicalOptimizerRule for ChooseJoins {
     }
 }
 
+fn is_right_smaller(left: &Arc<dyn ExecutionPlan>, right: &Arc<dyn ExecutionPlan>) -> bool {
+    table_bytes(right).is_some_and(|right| table_bytes(left).is_none_or(|left| right < left))
+}
+
 fn best(join: &HashJoinExec, bytes_left: &mut usize) -> Result<Arc<dyn ExecutionPlan>> {
+    // A merge can stand in for neither of these.
+    if join.null_aware || join.contains_projection() {
+        return join.builder().build_exec();
+    }
     let left = table_bytes(join.left()).unwrap_or(usize::MAX);
     let right = table_bytes(join.right()).filter(|_| join.join_type().supports_swap()).unwrap_or(usize::MAX);
     let Some(rest) = bytes_left.checked_sub(left.min(right)) else {
@@ -77,6 +110,7 @@ fn table_bytes(plan: &Arc<dyn ExecutionPlan>) -> Option<usize> {
     }
     match (plan.downcast_ref::<AggregateExec>(), &plan.children()[..], plan.cardinality_effect()) {
         (Some(aggregate), ..) if aggregate.group_expr().is_true_no_grouping() => Some(0),
+        _ if let Some(rows) = plan.fetch() => Some(rows.saturating_mul(BYTES_FOR_ANY_ROW)),
         (_, [], _) => (plan.name() != "WorkTableExec").then_some(0),
         (_, [input], CardinalityEffect::Equal | CardinalityEffect::LowerEqual) => table_bytes(input),
         _ => None,

@@ -4,8 +4,11 @@
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::common::{Result, resources_err};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+use rowpump_job::Error;
+
+use crate::expression::Fatal;
 
 /// With less, a sort would spill every batch or two.
 const LEAST_SHARE: usize = 4 << 20;
@@ -94,13 +97,18 @@ impl MemoryPool for Budget {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, more: usize) -> Result<()> {
-        if !self.allows(reservation, more) {
-            let (name, mebibytes) = (reservation.consumer().name(), (reservation.size() + more).div_ceil(1 << 20));
-            tracing::debug!("{name} is refused {mebibytes} MiB");
-            return resources_err!("{name} asked for {mebibytes} MiB, of {self}");
+        if self.allows(reservation, more) {
+            self.grow(reservation, more);
+            return Ok(());
         }
-        self.grow(reservation, more);
-        Ok(())
+        let (name, mebibytes) = (reservation.consumer().name(), (reservation.size() + more).div_ceil(1 << 20));
+        tracing::debug!("{name} is refused {mebibytes} MiB");
+        let cause = format!("{name} asked for {mebibytes} MiB, of {self}");
+        Err(match Use::of(reservation.consumer()) {
+            // On a plain refusal a nested loop join would try to spill, and lose or repeat rows.
+            Use::Holding => Fatal(exhausted(&cause)).into(),
+            _ => DataFusionError::ResourcesExhausted(cause),
+        })
     }
 
     fn reserved(&self) -> usize {
@@ -112,4 +120,8 @@ impl fmt::Display for Budget {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "the {} MiB that all of a worker's queries share", self.bytes >> 20)
     }
+}
+
+pub fn exhausted(cause: &str) -> Error {
+    Error::environment(format!("the query needs more memory than `--memory` allows: {cause}"))
 }

@@ -106,9 +106,7 @@ fn failure(error: DataFusionError) -> Error {
     }
     let spilling = |cause| Error::environment(format!("the query cannot spill to disk: {cause}"));
     match error.find_root() {
-        DataFusionError::ResourcesExhausted(cause) => {
-            Error::environment(format!("the query needs more memory than `--memory` allows: {cause}"))
-        }
+        DataFusionError::ResourcesExhausted(cause) => memory::exhausted(cause),
         DataFusionError::IoError(cause) => spilling(cause.to_string()),
         DataFusionError::ArrowError(cause, _) if let IoError(_, cause) = &**cause => spilling(cause.to_string()),
         DataFusionError::Internal(cause) => Error::internal(cause),

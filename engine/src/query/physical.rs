@@ -7,7 +7,6 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
@@ -20,8 +19,7 @@ use futures::executor::block_on;
 use rowpump_proto::Parcel;
 
 use super::inputs::Kept;
-use super::joins::ChooseJoins;
-use super::{AheadExec, Query, Resources, WindowRunsExec, scan};
+use super::{AheadExec, Query, Resources, WindowRunsExec, joins, scan};
 use crate::expression::{SESSION, all_functions};
 use crate::{Engine, distributed};
 
@@ -47,7 +45,7 @@ pub fn start(
     let budget = Resources::of(engine)?.budget.bytes();
     let (rows, bytes) = scan::size(inputs.iter().flatten());
     let is_divisible = inputs.iter().any(|parcels| parcels.len() > 1) && !must_run_in_order(&query.plan)?;
-    let is_spread = is_divisible && workers.len() > 1 && !has_window_that_cannot_travel(&query.plan)?;
+    let is_spread = is_divisible && workers.len() > 1 && !has_filtered_window(&query.plan)?;
     // DataFusion plans no shuffle for one partition.
     let partitions = match is_divisible {
         true => engine.threads.min(budget / LEAST_BYTES_FOR_PARTITION).max(if is_spread { 2 } else { 1 }),
@@ -55,9 +53,7 @@ pub fn start(
     };
     let batch_rows = (budget / partitions / BATCHES_IN_MEMORY / (bytes / rows.max(1)).max(1)).clamp(1, MOST_BATCH_ROWS);
 
-    let mut rules = PhysicalOptimizer::new().rules;
-    let after_selection = rules.iter().position(|rule| rule.name() == "join_selection").map_or(0, |index| index + 1);
-    rules.insert(after_selection, Arc::new(ChooseJoins { most_bytes: budget / 2 }));
+    let rules = joins::rules(budget / 2);
     let config = config(query, inputs).with_target_partitions(partitions).with_batch_size(batch_rows);
     let builder =
         SessionStateBuilder::new().with_default_features().with_config(config).with_physical_optimizer_rules(rules);
@@ -129,11 +125,9 @@ fn must_run_in_order(plan: &LogicalPlan) -> Result<bool> {
     Ok(!plan.exists(reorders)? || plan.exists(goes_by_arrival)?)
 }
 
-/// An encoded plan loses a window's FILTER, and the direction in which `nth_value` counts.
-fn has_window_that_cannot_travel(plan: &LogicalPlan) -> Result<bool> {
-    let is_lossy = |node: &Expr| {
-        Ok(matches!(node, Expr::WindowFunction(call) if call.params.filter.is_some() || call.fun.name() == "nth_value"))
-    };
+/// An encoded plan loses a window's FILTER, and a physical plan does not show it.
+fn has_filtered_window(plan: &LogicalPlan) -> Result<bool> {
+    let is_lossy = |node: &Expr| Ok(matches!(node, Expr::WindowFunction(call) if call.params.filter.is_some()));
     plan.exists(|node| {
         let stop_if_lossy = |expression: &Expr| {
             Ok(if expression.exists(is_lossy)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })

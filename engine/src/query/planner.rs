@@ -9,7 +9,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
-use datafusion::optimizer::{Analyzer, AnalyzerRule, Optimizer, OptimizerContext};
+use datafusion::optimizer::{Analyzer, AnalyzerRule, Optimizer};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier, Statement, Visit, Visitor};
 use rowpump_connector::schema;
 use rowpump_job::{self as job, Component, Disposition, Problem};
@@ -76,17 +76,10 @@ pub fn plan(
     let loss = if component.on_truncation == Disposition::Ignore { Loss::Shorten } else { Loss::Refuse };
     let settle = || {
         check_operations(&written)?;
-        let mut options = SESSION.config_options().as_ref().clone();
-        // Such a subquery becomes a join, which can be spread over workers.
-        options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
-        let plan = ResolveGroupingFunction::new().analyze(written, &options)?;
+        let plan = ResolveGroupingFunction::new().analyze(written, SESSION.config_options())?;
         let plan = exact::rewrite(plan, &|inputs| compiler.rewriter(inputs, loss, as_numbers != 0))?;
-        let plan = Analyzer::new().execute_and_check(plan, &options, |_, _| {})?;
-        guards::rewrite(OPTIMIZER.optimize(
-            plan,
-            &OptimizerContext::new_with_config_options(options.into()),
-            |_, _| {},
-        )?)
+        let plan = Analyzer::new().execute_and_check(plan, SESSION.config_options(), |_, _| {})?;
+        guards::rewrite(OPTIMIZER.optimize(plan, &*SESSION, |_, _| {})?)
     };
     settle().map_err(|error| problem(&error, sql))
 }

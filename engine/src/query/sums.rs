@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType, Field};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Column, DFSchema, Result, ScalarValue};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::sum_udaf;
@@ -44,17 +45,18 @@ impl AggregateUDFImpl for PlannedSum {
 }
 
 /// Puts DataFusion's SUM back, and gives a type to what is added up and has none.
-pub fn make_runnable(node: &mut Expr, input: &DFSchema) -> Result<()> {
-    let Some((function, arguments)) = parts(node) else { return Ok(()) };
-    if function.name() == "sum" {
-        *function = sum_udaf();
+pub fn runnable(mut node: Expr, input: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Some((function, [argument])) = parts(&mut node) {
+        if function.name() == "sum" {
+            *function = sum_udaf();
+        }
+        match function.name() {
+            "sum" if argument.get_type(input)?.is_null() => *argument = lit(ScalarValue::Int64(None)),
+            "avg" | "median" if argument.get_type(input)?.is_null() => *argument = lit(ScalarValue::Float64(None)),
+            _ => {}
+        }
     }
-    if let ("sum" | "avg" | "median", [argument]) = (function.name(), arguments)
-        && argument.get_type(input)?.is_null()
-    {
-        *argument = lit(ScalarValue::Int64(None));
-    }
-    Ok(())
+    Ok(Transformed::yes(node))
 }
 
 /// `plan`'s expressions have been coerced.
