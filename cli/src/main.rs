@@ -27,6 +27,7 @@ fn main() -> ExitCode {
         console.show(&console::error_json(&rowpump_job::Error::invalid(&misuse)), String::new);
         misuse.exit()
     });
+    keep_freed_memory();
     let is_server = matches!(command, Command::Coordinator(_) | Command::Worker(_));
     start_logging(log.as_deref(), is_server);
     let mut console = Console::new(json);
@@ -48,6 +49,15 @@ fn main() -> ExitCode {
             outcome
         });
     ExitCode::from(outcome.unwrap_or_else(|error| console.fail(&error)) as u8)
+}
+
+/// glibc gives large buffers back at once, and a join then spends a fifth of its time having them cleared again.
+fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 64 << 20)] {
+        // SAFETY: it only sets a number in the allocator, and no other thread has started.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
 }
 
 fn start_logging(filter: Option<&str>, is_server: bool) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray, UInt32Array, new_null_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use rowpump_connector::values::texts;
@@ -18,6 +18,7 @@ pub fn take(columns: &[ArrayRef], rows: &[u32]) -> Result<Vec<ArrayRef>> {
     let take_one = |column: &ArrayRef| -> Result<ArrayRef> {
         let nulls = || column.nulls().map(|nulls| rows.iter().map(|&row| nulls.is_valid(row as usize)).collect());
         Ok(match column.data_type() {
+            found if column.null_count() == column.len() => new_null_array(found, rows.len()),
             DataType::Utf8 => Arc::new(texts::take(column.as_string(), rows)),
             DataType::Struct(fields) => {
                 let columns = take(column.as_struct().columns(), rows)?;
