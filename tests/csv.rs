@@ -111,7 +111,7 @@ fn a_split_may_fall_at_any_byte() {
 
 #[test]
 fn quoted_line_ends_survive_any_number_of_splits() {
-    let text = (1..=3000).fold(String::from("i,s\n"), |text, id| text + &format!("{id},\"p\nq\"\n"));
+    let text = (1..=3000).fold(String::from("i,s\n"), |text, id| text + &*format!("{id},\"p\nq\"\n"));
     let sandbox = Sandbox::with(&[("in.csv", &text)]);
     for splits in 1..=16 {
         assert!(
@@ -122,7 +122,7 @@ fn quoted_line_ends_survive_any_number_of_splits() {
 
 #[test]
 fn a_field_that_holds_a_whole_csv_is_one_value_and_later_lines_are_counted_right() {
-    let inner = (0..30_000).fold(String::new(), |text, id| text + &format!("{id},not a number\n"));
+    let inner = (0..30_000).fold(String::new(), |text, id| text + &*format!("{id},not a number\n"));
     let sandbox =
         Sandbox::with(&[("in.csv", &format!("id,n,text\n1,1,\"{}\"\n2,x,y\n3,3,z\n", inner.replace(",", ",,")))]);
     sandbox.write(

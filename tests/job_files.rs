@@ -76,7 +76,7 @@ fn a_mistake_in_a_later_set_stops_the_job_before_the_first_commits() {
 #[test]
 fn jobs_past_the_limits_are_refused() {
     let laughs = (1..12).fold("a0: &a0 [x, x, x, x]\n".to_owned(), |text, n| {
-        text + &format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))
+        text + &*format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))
     });
     for (job, words) in [
         (format!("# {}", "x".repeat(600_000)), "at most 512 KiB"),

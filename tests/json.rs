@@ -20,7 +20,7 @@ fn read(name: &str, content: impl AsRef<[u8]>, keys: &str) -> String {
                 ["location", "error_column", "row"].map(|key| reject[key].as_str().unwrap_or("-"));
             format!("! {} {place} {column} {row}\n", reject["error_code"])
         });
-        sandbox.read("out.jsonl") + &rejects.collect::<String>()
+        sandbox.read("out.jsonl") + &*rejects.collect::<String>()
     });
     assert_eq!(whole, split);
     whole

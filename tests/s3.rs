@@ -63,7 +63,7 @@ fn one_process_reads_and_writes_s3_and_survives_crashes() {
     let _server = start_s3(&mut sandbox);
 
     // Large enough for several parts, as a piece and as a whole.
-    let large = (0..20_000).fold(String::from("n,text\n"), |text, n| text + &format!("{n},{}\n", "x".repeat(999)));
+    let large = (0..20_000).fold(String::from("n,text\n"), |text, n| text + &*format!("{n},{}\n", "x".repeat(999)));
     sandbox.write("large.csv", &large);
     sandbox.rowpump("copy large.csv s3://data/large.csv --split-size 12MB").ok();
     sandbox.rowpump("copy s3://data/l*.csv s3://data/large.parquet").ok();
@@ -87,6 +87,25 @@ fn one_process_reads_and_writes_s3_and_survives_crashes() {
         }
         expected.assert_files(&sandbox, "s3://data/out");
         assert_eq!(staged_objects(&sandbox), "");
+    }
+}
+
+#[test]
+fn a_file_for_each_row_reaches_s3_through_a_crash() {
+    let mut sandbox = Sandbox::with(&[("in.csv", "name,text\na.whole,one\nb/é #?%.txt,two\n./c//d,\"\"\n")]);
+    let _server = start_s3(&mut sandbox);
+    let job =
+        "source: {file: in.csv}\ndestination: {file: 's3://data/docs/', file_per_row: {name: name, content: text}}";
+    sandbox.write("job.yaml", job);
+    let files = "for file in s3.get_file_info(fs.FileSelector('data', recursive=True)):
+    if file.is_file: print(file.path, s3.open_input_stream(file.path).read())";
+    for (point, expected) in [
+        ("before-decided", ""),
+        ("part-published", "data/docs/a.whole b'one'\ndata/docs/b/é #?%.txt b'two'\ndata/docs/c/d b''\n"),
+    ] {
+        Outcome::from(sandbox.command("run job.yaml").env("ROWPUMP_CRASH_AT", point).output().unwrap()).exits(137, &[]);
+        sandbox.rowpump("copy in.csv next.csv").ok();
+        assert_eq!(with_client(&sandbox, files), expected);
     }
 }
 

@@ -299,9 +299,9 @@ fn mistakes_are_found_before_any_row_is_read() {
 #[test]
 fn a_query_that_only_passes_rows_along_keeps_their_order() {
     let cluster = three_workers("--split-size 200");
-    cluster.write("in.csv", (0..2000).fold("id\n".to_owned(), |text, row| text + &format!("{}\n", row * 7 % 2000)));
+    cluster.write("in.csv", (0..2000).fold("id\n".to_owned(), |text, row| text + &*format!("{}\n", row * 7 % 2000)));
     let kept = (0..2000).map(|row| row * 7 % 2000).filter(|id| id % 2 == 0).take(900);
-    let expected = kept.zip(1..).fold("id,n\n".to_owned(), |text, (id, n)| text + &format!("{id},{n}\n"));
+    let expected = kept.zip(1..).fold("id,n\n".to_owned(), |text, (id, n)| text + &*format!("{id},{n}\n"));
     cluster.submit(&job("SELECT id, row_number() OVER () AS n FROM input WHERE id % 2 = 0 LIMIT 900")).ok();
     assert!(cluster.read("out.csv") == expected);
 }

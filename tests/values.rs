@@ -7,7 +7,7 @@ use crate::model::records;
 /// and, where SQL has the type, a CAST must all agree.
 fn as_type(kind: &str, values: &[&str]) -> Vec<String> {
     let text =
-        values.iter().enumerate().fold(String::from("id,v\n"), |text, (id, value)| text + &format!("{id},{value}\n"));
+        values.iter().enumerate().fold(String::from("id,v\n"), |text, (id, value)| text + &*format!("{id},{value}\n"));
     let mut ways = vec![
         format!("source: {{file: in.csv, columns: {{v: '{kind}'}}}}"),
         format!("source: {{file: in.csv, columns: {{v: text}}}}\nsteps: [{{convert: {{v: '{kind}'}}}}]"),

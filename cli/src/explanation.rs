@@ -139,7 +139,7 @@ impl SetPlan<'_> {
             };
             self.draw(&source.component, None, None, 1, &mut text);
         }
-        text + &self
+        text + &*self
             .job
             .exception_file(self.set)
             .map(|file| format!("  other rejects -> {}\n", nearby(&self.job.destinations[file].kind.to_string())))

@@ -172,7 +172,7 @@ pub fn resolve_columns(tree: &mut Expr, columns: &[&str], written: &job::Express
                 } else {
                     text_hint(written)
                 };
-                return ControlFlow::Break(place_of(name.span.start, written).problem(message + &hint));
+                return ControlFlow::Break(place_of(name.span.start, written).problem(message + &*hint));
             }
         }
         ControlFlow::Continue(())
@@ -184,7 +184,7 @@ pub fn resolve_columns(tree: &mut Expr, columns: &[&str], written: &job::Express
 fn with_parent_column(path: &[Ident], columns: &[&str]) -> Result<Option<Expr>, String> {
     let is_parent = |name: &str| name.trim().eq_ignore_ascii_case("parent");
     let levels = path.iter().take(path.len().saturating_sub(1)).take_while(|part| is_parent(&part.value)).count();
-    let find = |level: usize| find_column(&("parent.".repeat(level) + &path[level].value), columns);
+    let find = |level: usize| find_column(&("parent.".repeat(level) + &*path[level].value), columns);
     if let Some((level, position)) = (1..=levels).rev().find_map(|level| Some((level, find(level).ok()?))) {
         let name = Ident::with_quote_and_span('"', path[0].span, columns[position]);
         return Ok(Some(match &path[level + 1..] {
