@@ -112,7 +112,7 @@ fn queries_give_the_same_without_memory_for_hash_joins() {
     let sandbox = Sandbox::new();
     write_shop(&sandbox, 3000, 300);
     let joins: Vec<&str> = all_queries().into_iter().filter(|query| query.contains("customers")).collect();
-    let logs = check(&sandbox, &format!("run --split-size 20KB --memory 250KB {DEBUG}"), &joins);
+    let logs = check(&sandbox, &format!("run --split-size 20KB --memory 150KB {DEBUG}"), &joins);
     assert!(logs.iter().filter(|log| log.contains("SortMergeJoin")).count() > 10);
 }
 
@@ -124,7 +124,7 @@ fn queries_give_the_same_on_three_workers() {
     let logs = logs(&cluster);
     assert!(logs.iter().all(|log| log.matches("a query reads").count() > all_queries().len()));
     assert!(logs.concat().matches("DistributedExec").count() > all_queries().len() - 8);
-    assert_eq!(logs.concat().matches("runs on one worker").count(), 2, "only the windows with opposite orders");
+    assert_eq!(logs.concat().matches("runs on one worker").count(), 4, "only the windows that cannot travel");
 }
 
 const LARGE_QUERIES: [&str; 4] = [
@@ -211,6 +211,7 @@ fn names_match_exactly_and_then_without_regard_to_case() {
         ("SELECT -sum(id) AS id FROM input GROUP BY code ORDER BY id", "id | -3 | -2 | -1"),
         ("SELECT id + 1 AS id, ID AS \"ID\" FROM input WHERE iD = 1", "id,ID | 2,1"),
         ("WITH Few AS (SELECT id AS N FROM input) SELECT F.n FROM few f JOIN input I ON i.ID = f.N + 2", "N | 1"),
+        ("SELECT id AS id FROM input a WHERE EXISTS (SELECT 1 FROM input b WHERE b.id = a.id + 2)", "id | 1"),
         ("SELECT * EXCLUDE (big, PRICE, code, None, ratio) FROM input LIMIT 1", "Id,Unit Price | 1,3"),
     ]);
     let sandbox = Sandbox::with(&[("in.csv", ROWS)]);
@@ -236,6 +237,7 @@ fn no_value_changes_silently() {
         ("SELECT none, sum(none) AS s, count(none + 1) AS n FROM input GROUP BY none", "none,s,n | ,,0"),
         ("SELECT count(DISTINCT now()) AS n, arrow_typeof(max(now())) LIKE '%µs%' AS u FROM input", "n,u | 1,true"),
         ("SELECT id FROM input WHERE code = ${code} AND id >= ${least} LIMIT ${least}", "Id | 2"),
+        ("SELECT avg(none * none) OVER () AS a, row_number() OVER () - 2 AS n FROM input LIMIT 1", "a,n | ,-1"),
         ("SELECT count(*) AS n FROM input WHERE code = ${sly}", "n | 0"),
         (
             "SELECT reformat_date('02/01/27', 'dd/MM/yy', 'yyyyMMdd') || remove_whitespace(code) AS d FROM input LIMIT 1",
@@ -278,6 +280,7 @@ fn mistakes_are_found_before_any_row_is_read() {
         ("SELECT summ(id) FROM input", &["Did you mean 'sum'"]),
         ("SELECT code FROM input UNION ALL SELECT id FROM input", &["mixes text with bigint"]),
         ("SELECT id FROM input EXCEPT ALL SELECT 1", &["not supported"]),
+        ("SELECT lag(price, 1, 0.555) OVER () FROM input", &["would be cut short"]),
         ("SELECT * FROM 'in.csv'", &["there is no input"]),
         ("SELECT * FROM ${table}", &["there is no input"]),
         ("SELECT * FROM information_schema.tables", &["there is no input"]),

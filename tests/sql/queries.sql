@@ -44,10 +44,11 @@ SELECT id, sum(price) OVER (PARTITION BY region) AS a, avg(quantity) OVER (PARTI
 SELECT id, sum(quantity) OVER (PARTITION BY region ORDER BY id ROWS BETWEEN 2 PRECEDING AND 1 FOLLOWING) AS near,
     ntile(4) OVER (PARTITION BY region ORDER BY id) AS quarter FROM orders ORDER BY id;
 SELECT id, lag(id, 2, -1) OVER up AS a, lead(id) OVER down AS b, first_value(id) OVER down AS c, last_value(id) OVER up AS d,
-    sum(id) OVER down AS e, lag(price IGNORE NULLS) OVER down AS f FROM orders
+    sum(id) OVER down AS e FROM orders
     WINDOW up AS (PARTITION BY region ORDER BY id), down AS (PARTITION BY region ORDER BY id DESC);
-SELECT id, lag(id, 2, -1) OVER w AS a, lead(price IGNORE NULLS) OVER w AS b, nth_value(id, 2) OVER w AS c,
+SELECT id, lag(id, 2, -1) OVER w AS a, lead(price) OVER w AS b, nth_value(id, 2) OVER w AS c,
     count(DISTINCT quantity) OVER w AS d FROM orders WINDOW w AS (PARTITION BY customer ORDER BY id DESC);
+SELECT id, lead(price IGNORE NULLS) OVER (PARTITION BY customer ORDER BY id) AS next FROM orders;
 SELECT id, nth_value(id, 2) OVER (PARTITION BY region ORDER BY id) AS a, nth_value(id, 2) OVER (PARTITION BY region ORDER BY id DESC) AS b FROM orders;
 SELECT id, sum(quantity) FILTER (WHERE price > 50) OVER (PARTITION BY customer) AS dear FROM orders;
 SELECT id, count(*) OVER (PARTITION BY region ORDER BY day RANGE BETWEEN INTERVAL '3 days' PRECEDING AND CURRENT ROW) AS lately FROM orders;

@@ -3,6 +3,7 @@
 mod channels;
 mod codec;
 mod query;
+mod travel;
 mod unit;
 
 use std::sync::Arc;

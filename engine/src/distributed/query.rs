@@ -4,25 +4,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion_distributed::{
     BroadcastExec, DesiredTaskCountEvent, DesiredTaskCountEventResponse, DesiredTaskCountHandler, DistributedExec,
     DistributedExt, DistributedLeafExec, NetworkBoundary, NetworkBoundaryExt, NetworkCoalesceExec, RouteTasksEvent,
     RouteTasksEventResponse, RouteTasksHandler, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse,
     ScaleUpLeafNodeHandler, SessionStateBuilderExt, Stage, WorkerResolver,
-};
-use datafusion_proto::bytes::{
-    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
 };
 use futures::executor::block_on;
 use tonic::codegen::http::{HeaderMap, HeaderName, HeaderValue};
@@ -30,6 +25,7 @@ use url::Url;
 
 use super::channels::Channels;
 use super::codec::Codec;
+use super::travel;
 use crate::Engine;
 use crate::query::{AheadExec, Resources, ScanExec, for_running, worker_session};
 
@@ -52,16 +48,22 @@ fn channels(engine: &Engine) -> Result<Channels> {
 
 /// The plan as it runs on `workers`, and the context to run it in. `None` if it has to stay here.
 pub fn spread(
+    logical: &LogicalPlan,
     plan: Plan,
     session: &SessionState,
     engine: &Engine,
     workers: &[String],
 ) -> Result<Option<(Plan, Arc<TaskContext>)>> {
-    if let Err(reason) = check_travels(&plan, &session.task_ctx()) {
+    if let Err(reason) = travel::check(logical, &plan, &session.task_ctx()) {
         tracing::info!("a query runs on one worker: {}", reason.message());
         return Ok(None);
     }
-    let urls = workers.iter().map(|url| Url::parse(url).map_err(|error| DataFusionError::External(error.into())));
+    // A stage of one task runs on the first, and its rows are wanted here.
+    let (own, others): (Vec<_>, Vec<_>) = workers.iter().partition(|url| **url == engine.url);
+    let urls = own
+        .into_iter()
+        .chain(others)
+        .map(|url| Url::parse(url).map_err(|error| DataFusionError::External(error.into())));
     let workers = Workers(urls.collect::<Result<_>>()?);
     let session = SessionStateBuilder::new_from_existing(session.clone())
         .with_query_planner(Arc::new(Planned(plan)))
@@ -82,39 +84,12 @@ pub fn spread(
         .with_distributed_compression(None)?
         .with_distributed_metrics_collection(false)?
         .build();
-    let unused = LogicalPlanBuilder::empty(false).build()?;
-    let staged = block_on(session.query_planner().create_physical_plan(&unused, &session))?;
+    let staged = block_on(session.query_planner().create_physical_plan(logical, &session))?;
     if !staged.is::<DistributedExec>() {
         return Ok(None);
     }
     let staged = for_running(staged.transform_up(merging_in_each_task).data()?)?;
     Ok(Some((staged.transform_up(with_stage_ahead).data()?, session.task_ctx())))
-}
-
-/// Fails unless another worker would make the same plan of its bytes.
-fn check_travels(plan: &Plan, context: &TaskContext) -> Result<()> {
-    let bytes = physical_plan_to_bytes_with_extension_codec(plan.clone(), &Codec)?;
-    physical_plan_from_bytes_with_extension_codec(&bytes, context, &Codec)?;
-    let mut check = |expression: &Arc<dyn PhysicalExpr>| {
-        expression.apply(|node| match node.downcast_ref::<ScalarFunctionExpr>() {
-            // A function's result loses its metadata, and a UUID would become mere bytes.
-            Some(call) if call.name() == "exact_cast" && !call.return_field(&plan.schema())?.metadata().is_empty() => {
-                Err(DataFusionError::NotImplemented("it casts to uuid or json".into()))
-            }
-            _ => Ok(TreeNodeRecursion::Continue),
-        })
-    };
-    let check_node = |node: &Plan| {
-        let bounded = node.downcast_ref().map(BoundedWindowAggExec::window_expr);
-        // The optimizer turns a function round to save a sort. Only its debug text says so, and not its bytes.
-        match bounded.or(node.downcast_ref().map(WindowAggExec::window_expr)) {
-            Some(functions) if format!("{functions:?}").contains("is_reversed: true") => {
-                Err(DataFusionError::NotImplemented("its windows have opposite orders".into()))
-            }
-            _ => node.apply_expressions(&mut check),
-        }
-    };
-    plan.apply(check_node).map(drop)
 }
 
 /// A task's partitions share one connection and its buffer. A merge that waited for one of them, behind

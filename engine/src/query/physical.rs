@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -45,7 +45,7 @@ pub fn start(
     let budget = Resources::of(engine)?.budget.bytes();
     let (rows, bytes) = scan::size(inputs.iter().flatten());
     let is_divisible = inputs.iter().any(|parcels| parcels.len() > 1) && !must_run_in_order(&query.plan)?;
-    let is_spread = is_divisible && workers.len() > 1 && !has_filtered_window(&query.plan)?;
+    let is_spread = is_divisible && workers.len() > 1;
     // DataFusion plans no shuffle for one partition.
     let partitions = match is_divisible {
         true => engine.threads.min(budget / LEAST_BYTES_FOR_PARTITION).max(if is_spread { 2 } else { 1 }),
@@ -60,8 +60,10 @@ pub fn start(
     let session = worker_session(builder, engine)?.build();
 
     let whole = plan(query, &session)?;
-    let spread =
-        is_spread.then(|| distributed::spread(whole.clone(), &session, engine, workers)).transpose()?.flatten();
+    let spread = is_spread
+        .then(|| distributed::spread(&query.plan, whole.clone(), &session, engine, workers))
+        .transpose()?
+        .flatten();
     let (plan, context) = match spread {
         Some(spread) => spread,
         None => (for_running(in_one_partition(whole))?, session.task_ctx()),
@@ -123,17 +125,6 @@ fn must_run_in_order(plan: &LogicalPlan) -> Result<bool> {
         _ => Ok(false),
     };
     Ok(!plan.exists(reorders)? || plan.exists(goes_by_arrival)?)
-}
-
-/// An encoded plan loses a window's FILTER, and a physical plan does not show it.
-fn has_filtered_window(plan: &LogicalPlan) -> Result<bool> {
-    let is_lossy = |node: &Expr| Ok(matches!(node, Expr::WindowFunction(call) if call.params.filter.is_some()));
-    plan.exists(|node| {
-        let stop_if_lossy = |expression: &Expr| {
-            Ok(if expression.exists(is_lossy)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-        };
-        Ok(node.apply_expressions(stop_if_lossy)? == TreeNodeRecursion::Stop)
-    })
 }
 
 fn in_one_partition(plan: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
