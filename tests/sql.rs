@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use rand::prelude::*;
 
-use crate::harness::{Cluster, Outcome, Sandbox, eventually};
+use crate::harness::{Cluster, Outcome, Sandbox, eventually, files_under};
 
 const QUERIES: &str = include_str!("sql/queries.sql");
 const DEBUG: &str = "--log warn,rowpump=info,rowpump_engine=debug";
@@ -141,8 +141,19 @@ fn what_does_not_fit_in_memory_is_spilled() {
     for log in check(&sandbox, &format!("run --memory 16MB --split-size 1MB {DEBUG}"), &LARGE_QUERIES) {
         assert!(log.contains("is refused"), "{log}");
     }
-    sandbox.write("job.yaml", shop_job("SELECT note, count(*) OVER () AS n FROM orders", 0));
-    sandbox.rowpump("run job.yaml --memory 16MB").exits(1, &["needs more memory than `--memory` allows"]);
+    for query in [
+        "SELECT note, count(*) OVER () AS n FROM orders",
+        "SELECT a.note, b.note AS other FROM orders a LEFT JOIN orders b ON a.id > b.id + 199998",
+    ] {
+        sandbox.write("job.yaml", shop_job(query, 0));
+        sandbox.rowpump("run job.yaml --memory 8MB").exits(1, &["needs more memory than `--memory` allows"]);
+    }
+    let left: Vec<String> =
+        files_under(&sandbox.home()).into_iter().filter(|name| name.contains("/queries/")).collect();
+    assert!(
+        left.len() == 3 && left.iter().all(|name| name.ends_with('/')),
+        "only the last run's empty folder: {left:?}"
+    );
 }
 
 #[test]
@@ -297,6 +308,17 @@ fn mistakes_are_found_before_any_row_is_read() {
         let sandbox = Sandbox::with(&[("in.csv", ROWS), ("job.yaml", &job(query))]);
         sandbox.rowpump("check job.yaml").exits(2, words);
     }
+}
+
+#[test]
+fn a_query_that_would_take_too_long_to_plan_is_refused() {
+    let doubled = (1..40).map(|level| format!(", t{level} AS (SELECT a.id FROM t{0} a, t{0} b)", level - 1));
+    let doubled = format!("WITH t0 AS (SELECT id FROM input){} SELECT * FROM t39", doubled.collect::<String>());
+    let nested = "SELECT id FROM input WHERE id NOT IN (".repeat(12) + "SELECT 1" + &")".repeat(12);
+    for query in [doubled, nested] {
+        run(&query).0.exits(2, &["at most 500 tables"]);
+    }
+    run(&format!("SELECT id{} FROM input", " + id".repeat(2000))).0.exits(2, &["at most 250 operators"]);
 }
 
 #[test]

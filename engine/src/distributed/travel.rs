@@ -1,6 +1,7 @@
 //! DataFusion's encoding of a plan drops some things without a word, and another worker would then give
 //! other rows. A plan that has any of them stays where it is.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
@@ -26,8 +27,10 @@ pub fn check(logical: &LogicalPlan, plan: &Arc<dyn ExecutionPlan>, context: &Tas
     let bytes = physical_plan_to_bytes_with_extension_codec(plan.clone(), &Codec)?;
     let decoded = physical_plan_from_bytes_with_extension_codec(&bytes, context, &Codec)?;
     let [before, after] = [plan, &decoded].map(|plan| displayable(plan.as_ref()).indent(true).to_string());
-    match before.lines().zip(after.lines()).find(|(before, after)| before != after) {
-        Some((before, after)) => not_impl_err!("`{}` would arrive as `{}`", before.trim(), after.trim()),
+    // Decoding may add an operator, such as a projection under a union.
+    let arrived: HashSet<&str> = after.lines().map(str::trim).collect();
+    match before.lines().map(str::trim).find(|operator| !arrived.contains(operator)) {
+        Some(operator) => not_impl_err!("`{operator}` would change on its way"),
         None => Ok(()),
     }
 }

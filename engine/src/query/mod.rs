@@ -6,6 +6,7 @@ mod exact;
 mod guards;
 mod inputs;
 mod joins;
+mod limits;
 mod memory;
 mod names;
 mod physical;

@@ -1,28 +1,22 @@
 //! From a query's text to its logical plan.
 
 use std::collections::HashSet;
-use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DataFusionError, Result, plan_err};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::optimizer::{Analyzer, AnalyzerRule, Optimizer};
-use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier, Statement, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{self, Statement};
 use rowpump_connector::schema;
 use rowpump_job::{self as job, Component, Disposition, Problem};
 
 use super::inputs::Inputs;
-use super::{exact, guards, scopes};
+use super::{exact, guards, limits, scopes};
 use crate::expression::exact_cast::Loss;
 use crate::expression::parse::{Parsed, parse_statement, place_of};
 use crate::expression::{Compiler, SESSION, plain_cause};
-
-/// Each mention of a `WITH` query is a copy of it, so a short text can stand for a vast plan.
-const MOST_OPERATIONS: usize = 1000;
-const READS_ONLY: &str = "a `sql` step runs one query, which starts with SELECT, WITH or VALUES and changes nothing";
 
 static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
     let mut optimizer = Optimizer::new();
@@ -32,35 +26,13 @@ static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
 });
 
 pub fn parse(sql: &job::Expression, compiler: &Compiler, as_numbers: u32) -> Result<Parsed<ast::Query>, Problem> {
-    match parse_statement(sql, &compiler.job.params, as_numbers)? {
-        Parsed { tree: Statement::Query(query), .. } if query.visit(&mut FindMultisets).is_break() => {
-            Err(sql.at.problem(
-                "INTERSECT ALL and EXCEPT ALL are not supported; leave out ALL, or number equal rows with row_number()",
-            ))
-        }
-        Parsed { tree: Statement::Query(query), numeric_params } => Ok(Parsed { tree: *query, numeric_params }),
-        _ => Err(sql.at.problem(READS_ONLY)),
-    }
-}
-
-/// DataFusion takes these operations, but does not count equal rows as they ask.
-struct FindMultisets;
-
-impl Visitor for FindMultisets {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
-        let mut bodies = vec![&query.body];
-        while let Some(body) = bodies.pop() {
-            if let SetExpr::SetOperation { left, op, set_quantifier, right } = &**body {
-                if *op != SetOperator::Union && *set_quantifier == SetQuantifier::All {
-                    return ControlFlow::Break(());
-                }
-                bodies.extend([left, right]);
-            }
-        }
-        ControlFlow::Continue(())
-    }
+    let Parsed { tree: Statement::Query(query), numeric_params } =
+        parse_statement(sql, &compiler.job.params, as_numbers)?
+    else {
+        return Err(sql.at.problem(limits::READS_ONLY));
+    };
+    limits::check(&query).map_err(|message| sql.at.problem(message))?;
+    Ok(Parsed { tree: *query, numeric_params })
 }
 
 pub fn plan(
@@ -75,28 +47,12 @@ pub fn plan(
         scopes::plan(query, &Inputs::new(inputs)).map_err(|(at, message)| place_of(at, sql).problem(message))?;
     let loss = if component.on_truncation == Disposition::Ignore { Loss::Shorten } else { Loss::Refuse };
     let settle = || {
-        check_operations(&written)?;
         let plan = ResolveGroupingFunction::new().analyze(written, SESSION.config_options())?;
         let plan = exact::rewrite(plan, &|inputs| compiler.rewriter(inputs, loss, as_numbers != 0))?;
         let plan = Analyzer::new().execute_and_check(plan, SESSION.config_options(), |_, _| {})?;
         guards::rewrite(OPTIMIZER.optimize(plan, &*SESSION, |_, _| {})?)
     };
     settle().map_err(|error| problem(&error, sql))
-}
-
-fn check_operations(plan: &LogicalPlan) -> Result<()> {
-    let mut count = 0;
-    let check = |node: &LogicalPlan| {
-        count += 1;
-        match node {
-            _ if count > MOST_OPERATIONS => plan_err!("it has more than {MOST_OPERATIONS} operations"),
-            LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_) | LogicalPlan::Statement(_) => {
-                plan_err!("{READS_ONLY}")
-            }
-            _ => Ok(TreeNodeRecursion::Continue),
-        }
-    };
-    plan.apply_with_subqueries(check).map(drop)
 }
 
 pub fn first_cause(error: &DataFusionError) -> &DataFusionError {

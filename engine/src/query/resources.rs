@@ -1,5 +1,8 @@
 //! The threads, the memory and the disk that all of a process's queries share.
 
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion::common::Result;
@@ -22,6 +25,7 @@ pub struct Resources {
     pub messages: Handle,
     pub environment: Arc<RuntimeEnv>,
     pub budget: Arc<Budget>,
+    _claim: File,
 }
 
 impl Resources {
@@ -43,10 +47,10 @@ impl Resources {
     fn new(engine: &Engine) -> Result<Self> {
         // Encoders have half of the memory, and batches on their way and the allocator need room too.
         let budget = Arc::new(Budget::new(engine.memory / 3));
-        std::fs::create_dir_all(&engine.scratch)?;
+        let (folder, claim) = claim_folder(&engine.scratch.join("queries"))?;
         let environment = RuntimeEnvBuilder::new()
             .with_memory_pool(budget.clone())
-            .with_temp_file_path(&engine.scratch)
+            .with_temp_file_path(folder)
             .with_max_temp_directory_size(u64::MAX)
             .with_max_spill_merge_fan_in(MOST_FILES_MERGED)
             .build_arc()?;
@@ -56,6 +60,24 @@ impl Resources {
             .thread_stack_size(STACK_BYTES)
             .enable_all()
             .build()?;
-        Ok(Self { operators, messages: Handle::current(), environment, budget })
+        Ok(Self { operators, messages: Handle::current(), environment, budget, _claim: claim })
     }
+}
+
+/// A new folder for spilled rows, and a lock that shows it to be in use. Those of ended processes are removed.
+fn claim_folder(parent: &Path) -> io::Result<(PathBuf, File)> {
+    fs::create_dir_all(parent)?;
+    // Nobody must find the new folder before it is locked.
+    let turn = File::open(parent)?;
+    turn.lock()?;
+    for other in fs::read_dir(parent)?.flatten() {
+        if File::open(other.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
+            fs::remove_dir_all(other.path())?;
+        }
+    }
+    let folder = parent.join(uuid::Uuid::new_v4().to_string());
+    fs::create_dir(&folder)?;
+    let claim = File::open(&folder)?;
+    claim.lock()?;
+    Ok((folder, claim))
 }
