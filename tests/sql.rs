@@ -123,7 +123,9 @@ fn queries_give_the_same_on_three_workers() {
     check(&cluster, "submit", &all_queries());
     let logs = logs(&cluster);
     assert!(logs.iter().all(|log| log.matches("a query reads").count() > all_queries().len()));
-    assert!(logs.concat().matches("DistributedExec").count() > all_queries().len() - 8);
+    // One keeps its order, one is recursive, one has a constant branch, and four have windows that cannot travel.
+    let spread = logs.concat().matches("DistributedExec").count();
+    assert!(spread >= all_queries().len() - 7, "only {spread} were spread");
     assert_eq!(logs.concat().matches("runs on one worker").count(), 4, "only the windows that cannot travel");
 }
 
@@ -314,7 +316,7 @@ fn mistakes_are_found_before_any_row_is_read() {
 fn a_query_that_would_take_too_long_to_plan_is_refused() {
     let doubled = (1..40).map(|level| format!(", t{level} AS (SELECT a.id FROM t{0} a, t{0} b)", level - 1));
     let doubled = format!("WITH t0 AS (SELECT id FROM input){} SELECT * FROM t39", doubled.collect::<String>());
-    let nested = "SELECT id FROM input WHERE id NOT IN (".repeat(12) + "SELECT 1" + &")".repeat(12);
+    let nested = format!("{}SELECT 1{}", "SELECT id FROM input WHERE id NOT IN (".repeat(12), ")".repeat(12));
     for query in [doubled, nested] {
         run(&query).0.exits(2, &["at most 500 tables"]);
     }

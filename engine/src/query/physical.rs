@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -119,12 +119,19 @@ fn must_run_in_order(plan: &LogicalPlan) -> Result<bool> {
         _ => Ok(false),
     };
     // What picks or numbers rows as they come must see them in the source's order.
-    let goes_by_arrival = |node: &LogicalPlan| match node {
-        LogicalPlan::RecursiveQuery(_) => Ok(true),
-        LogicalPlan::Limit(_) | LogicalPlan::Window(_) => Ok(!node.exists(reorders)?),
-        _ => Ok(false),
+    let find_arrival = |node: &LogicalPlan| match node {
+        LogicalPlan::RecursiveQuery(_) => Ok(TreeNodeRecursion::Stop),
+        LogicalPlan::Limit(_) | LogicalPlan::Window(_) if !node.exists(reorders)? => Ok(TreeNodeRecursion::Stop),
+        _ => Ok(TreeNodeRecursion::Continue),
     };
-    Ok(!plan.exists(reorders)? || plan.exists(goes_by_arrival)?)
+    // The first row that NOT IN looks for is only counted, and any will do.
+    let is_first_found = |node: &LogicalPlan| {
+        matches!(node, LogicalPlan::SubqueryAlias(subquery)
+            if subquery.alias.table().starts_with("__correlated_sq") && subquery.input.max_rows() == Some(1))
+    };
+    let found =
+        plan.apply(|node| if is_first_found(node) { Ok(TreeNodeRecursion::Jump) } else { find_arrival(node) })?;
+    Ok(!plan.exists(reorders)? || found == TreeNodeRecursion::Stop)
 }
 
 fn in_one_partition(plan: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
