@@ -107,6 +107,71 @@ fn an_orphan_bound_for_a_nested_file_is_an_error_row_unless_the_mode_leaves_it_o
 }
 
 #[test]
+fn a_day_without_children_empties_their_destinations_and_shifts_nothing() {
+    let steps = "steps: [{derive: {twice: no * 2}}]";
+    let own = |name: &str| format!("destination: {{file: {name}.csv}}");
+    let flat = "destination: {file: c.csv, children: [{file: o.csv, children: [{file: l.csv}]}, {file: p.csv}]}";
+    let by_position =
+        format!("sets: [{{{}}}, {{{steps}, {}}}, {{{}}}, {{{}}}]", own("c"), own("o"), own("l"), own("p"));
+    let by_name = format!("sets: [{{rowset: orders.lines, {}}}, {{rowset: phones, {}}}]", own("l"), own("p"));
+    let listed = ", children: [{name: orders, children: [name: lines]}, {name: phones}]";
+    for (orders, source, rest) in [
+        (r#""orders":[],"#, "", flat),
+        (r#""orders":[],"#, "", &by_position),
+        (r#""orders":null,"#, "", &by_name),
+        ("", listed, flat),
+        ("", listed, &by_position),
+    ] {
+        let (sandbox, job) = (shop(), format!("source: {{file: shop.jsonl{source}}}\n{rest}"));
+        sandbox.run(&job).ok();
+        assert_eq!(sandbox.read("l.csv"), "sku\na\nb\n");
+        sandbox.write("shop.jsonl", format!(r#"{{"id":1,{orders}"phones":[{{"number":"02"}}]}}"#));
+        sandbox.run(&job).ok();
+        assert_eq!([sandbox.read("l.csv"), sandbox.read("p.csv")], ["", "number\n02\n"], "{job}");
+    }
+    let row = "{\"id\":1,\"orders\":[],\"name\":\"Ada\"}\n";
+    let sandbox = Sandbox::with(&[("shop.jsonl", row)]);
+    sandbox
+        .run(&format!("source: {{file: shop.jsonl}}\nsets: [{{}}, {{{steps}}}]\ndestination: {{file: out.jsonl}}"))
+        .ok();
+    assert_eq!(sandbox.read("out.jsonl"), row);
+    let declared = "source: {file: shop.jsonl, columns: {orders.no: bigint}}";
+    sandbox.run(&format!("{declared}\ndestination: {{file: c.csv, children: [{{file: o.csv, relate: [id]}}]}}")).ok();
+    assert_eq!(sandbox.read("o.csv"), "no,id\n");
+}
+
+#[test]
+fn what_would_match_the_wrong_rows_is_refused() {
+    let sandbox = shop();
+    for (rest, cause) in [
+        ("sets: [{}, {name: audit}]\ndestination: {file: out.jsonl}", "no set takes `orders.lines`"),
+        (
+            "destination: {file: c.csv, children: [{file: all_phones.parquet}, {file: o.csv}]}",
+            "`phones` in another place",
+        ),
+        (
+            "sets: [steps: [sql: SELECT * FROM input]]\ndestination: {file: c.csv, children: [{file: o.pq, relate: [id]}, {file: p.csv}]}",
+            "`sql` makes new rows",
+        ),
+    ] {
+        sandbox.run(&format!("source: {{file: shop.jsonl}}\n{rest}")).exits(2, &[cause]);
+    }
+    for (listed, cause) in [("ordrs", "did you mean `orders`"), ("name", "`name` is no chapter")] {
+        sandbox
+            .run(&format!("source: {{file: shop.jsonl, children: [name: {listed}]}}\ndestination: {{file: out.jsonl}}"))
+            .exits(2, &[cause]);
+    }
+    let clash = "destination: {file: c.csv, children: [{file: o.pq, relate: {id: no}}, {file: p.csv}]}";
+    sandbox
+        .run(&format!("source: {{file: shop.jsonl}}\n{clash}"))
+        .exits(1, &["column `no`", "not with its parent's key"]);
+    let repair = "{steps: [{union: {}, from: [source, source.errors]}]}";
+    sandbox
+        .run(&format!("{RELATED}sets: [{repair}]\ndestination: {{file: out.jsonl}}"))
+        .exits(2, &["in an earlier phase"]);
+}
+
+#[test]
 fn discarding_some_parents_drops_their_children_and_discarding_all_does_not() {
     let sandbox = Sandbox::with(&[CUSTOMERS, ("orders.csv", "no,customer\n10,1\n11,2\n")]);
     let some = "{steps: [{split: [{output: a, when: id = 2}, {output: b}]}], \
@@ -171,7 +236,7 @@ fn nesting_and_then_flattening_gives_the_input_back() {
             let back = sandbox.read(&format!("out/{name}.csv"));
             assert!(back.len() == text.len() && sorted(&back) == sorted(text), "{format}: {name}");
         }
-        assert_eq!(files_under(&sandbox.home().join(".local/share/rowpump/local/outputs/v1")), [""; 0]);
+        assert_eq!(files_under(&sandbox.home().join(".local/share/rowpump/local/scratch/v1")), [""; 0]);
     }
 }
 
@@ -214,7 +279,7 @@ fn a_join_gives_the_same_file_when_a_worker_is_killed_in_each_phase() {
     embedded.rowpump("run nest.yaml").ok();
     let mut cluster = Cluster::start(&["w1 --split-size 8KB", "w2 --split-size 8KB"]);
     families(&cluster, 7, 1500);
-    let shelf = cluster.home().join(".local/share/rowpump/workers/w1/outputs");
+    let shelf = cluster.home().join(".local/share/rowpump/workers/w1/scratch");
     // The sources have 25 splits, and each of the two joins has 16.
     for first_split in [2, 30, 48] {
         let id = cluster.detach("nest.yaml");
@@ -231,5 +296,5 @@ fn a_join_gives_the_same_file_when_a_worker_is_killed_in_each_phase() {
         cluster.add(&["w1 --split-size 8KB"]);
     }
     assert!(cluster.servers["c0"].log().contains("tries=1"), "no kill came in time");
-    assert_eq!(files_under(&cluster.home().join(".local/share/rowpump/workers/w2/outputs/v1")), [""; 0]);
+    assert_eq!(files_under(&cluster.home().join(".local/share/rowpump/workers/w2/scratch/v1")), [""; 0]);
 }

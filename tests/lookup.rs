@@ -49,6 +49,10 @@ fn mistakes_and_limits_are_named() {
     sandbox.rowpump("run job.yaml --memory 100").exits(1, &["step `lookup`", "half of `--memory`"]);
     sandbox.write("codes.csv", "key,label\nab,first\nab\n");
     sandbox.run(&job("", out)).exits(1, &["source `lookup_source`, codes.csv, line 3"]);
+    sandbox.write("codes.csv", "key,label\nab\n");
+    sandbox
+        .run(&job("no_match: keep", &format!("{out}\nerrors: {{file: bad.csv}}")))
+        .exits(1, &["every row of `lookup_source`"]);
 }
 
 #[test]
@@ -59,6 +63,21 @@ fn numbers_of_different_types_meet_by_value() {
     sandbox.write("codes.csv", "key,label\n007,agent\n8,eight\n");
     sandbox.run(&job("no_match: keep", "destination: {file: out.csv}")).ok();
     assert_eq!(sandbox.read("out.csv"), "code,label\n7,\n8,eight\n");
+}
+
+#[test]
+fn nanoseconds_match_across_spellings_of_a_zone_and_wide_values_keep_their_order() {
+    let sandbox = Sandbox::new();
+    sandbox.python(
+        "import pyarrow as pa, pyarrow.parquet as pq
+pq.write_table(pa.table({'n': range(40), 'code': pa.array([123456789, 123456788] * 20, pa.timestamp('ns', 'UTC'))}), 'in.parquet')
+pq.write_table(pa.table({'key': pa.array([123456789], pa.timestamp('ns', '+00:00')), 'label': ['x' * 2**20]}), 'codes.parquet')",
+    );
+    let rest = "destination: {file: out.csv}";
+    let job = job("no_match: keep", rest).replace("}]\n", "}, derive: {label: length(label)}, drop: [code]]\n");
+    sandbox.run(&job.replace("in.csv", "in.parquet").replace("codes.csv", "codes.parquet")).ok();
+    let expected: String = (0..40).map(|n| format!("{n},{}\n", if n % 2 == 0 { "1048576" } else { "" })).collect();
+    assert_eq!(sandbox.read("out.csv"), format!("n,label\n{expected}"));
 }
 
 #[test]

@@ -40,6 +40,16 @@ destination: {file: out.csv}";
 }
 
 #[test]
+fn empty_lists_meet_any_lists() {
+    let rows = ["{\"tags\":[]}\n", "{\"tags\":[{\"t\":1}]}\n"];
+    let sandbox = Sandbox::with(&[("a.jsonl", rows[0]), ("b.jsonl", rows[1])]);
+    sandbox
+        .run(&format!("{}steps: [union: {{}}]\ndestination: {{file: out.jsonl}}", SOURCES.replace("a.csv", "a.jsonl")))
+        .ok();
+    assert_eq!(sandbox.read("out.jsonl"), rows.concat());
+}
+
+#[test]
 fn each_source_has_its_own_window() {
     let text = format!("n\n{}", (1..=500).map(|n| format!("{n}\n")).collect::<String>());
     let sandbox = Sandbox::with(&[("in.csv", &text)]);
@@ -59,6 +69,10 @@ fn mistakes_are_named() {
         ("{union: {}, from: a}", "needs several inputs"),
         ("{union: {}, from: [a, a]}", "already an input `a`"),
         ("{name: c, from: b, convert: {id: date}}, {union: {}, from: [a, c]}", "`id` is date in `c`, but bigint"),
+        (
+            "{name: c, from: a, convert: {price: text}}, {union: {}, from: [c, b]}",
+            "`price` is decimal(18,2) in `b`, but text",
+        ),
     ] {
         sandbox.run(&format!("{SOURCES}steps: [{steps}]\ndestination: {{file: out.csv}}")).exits(2, &[cause]);
     }

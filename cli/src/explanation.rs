@@ -31,7 +31,9 @@ impl<'a> Explanation<'a> {
     }
 
     fn rowsets(&self) -> impl Iterator<Item = (&SetPlan<'a>, &Rowset)> {
-        self.sets.iter().filter_map(|plan| Some((plan, plan.set.rowset.as_ref()?)))
+        self.sets
+            .iter()
+            .filter_map(|plan| Some((plan, plan.set.rowset.as_ref().filter(|rowset| !rowset.name.is_empty())?)))
     }
 
     pub fn json(&self) -> Value {
@@ -39,7 +41,7 @@ impl<'a> Explanation<'a> {
             let placing = rowset.placing.as_ref();
             json!({"name": rowset.name, "path": rowset.path, "set": plan.set.name, "mode": rowset.mode.name(),
                    "destination": placing.map(|placing| &placing.name),
-                   "nested": placing.is_some_and(|placing| placing.is_nested)})
+                   "nested": rowset.is_nested()})
         };
         json!({"job": self.job.name, "rowsets": self.rowsets().map(rowset).collect::<Value>(),
                "sets": self.sets.iter().map(SetPlan::json).collect::<Value>()})
@@ -123,7 +125,7 @@ impl SetPlan<'_> {
 
     fn text(&self) -> String {
         let mut text = format!("set {}, in commit {} of {}\n", self.set.name, self.epoch, self.job.epochs.len());
-        if let Some(rowset) = self.set.rowset.as_ref().filter(|rowset| !rowset.has_source) {
+        if let Some(rowset) = self.set.rowset.as_ref().filter(|rowset| !rowset.has_source && !rowset.path.is_empty()) {
             text += &format!("  reads the chapter {}\n", rowset.path.join("."));
             self.draw(&rowset.component, None, None, 1, &mut text);
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rowpump_client::Client;
-use rowpump_connector::Registry;
+use rowpump_connector::{Reach, Registry};
 use rowpump_engine::Engine;
 use rowpump_files::{Files, Kept};
 use rowpump_job::{Error, JobText, Result};
@@ -47,8 +47,8 @@ impl Resources {
     }
 
     pub fn engine(&self, files: Files, kept: Kept, scratch: PathBuf) -> Engine {
-        let registry =
-            Registry::new(Arc::new(kept)).with(files.with_split_bytes(self.split_size.map(|size| size.as_u64())));
+        let registry = Registry::new(Arc::new(kept), Arc::new(Kept::new(&scratch, Reach::Private)))
+            .with(files.with_split_bytes(self.split_size.map(|size| size.as_u64())));
         Engine::new(
             registry,
             self.threads(),
@@ -89,7 +89,7 @@ impl DataDir {
     /// The folder for the logs of local runs, and the shelf for their outputs.
     pub fn local(&self) -> Result<(PathBuf, Kept)> {
         let folder = self.path()?.join("local");
-        let kept = Kept::new(&folder.join("outputs"), rowpump_connector::Reach::Shared);
+        let kept = Kept::new(&folder.join("outputs"), Reach::Shared);
         Ok((folder, kept))
     }
 }

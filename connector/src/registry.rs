@@ -23,8 +23,10 @@ pub trait Connector: Send + Sync {
     }
 }
 
-/// The connector that keeps `flight:` outputs and exchanges, and can hand their pieces back.
-pub trait Shelf: Connector {
+/// Keeps `flight:` outputs or exchanges, and can hand their pieces back.
+pub trait Shelf: Send + Sync {
+    fn destination(&self) -> Box<dyn Destination>;
+
     /// Some of a piece's bytes. Fails unless all of the piece is there.
     fn fetch(&self, staging: &str, part: &Piece, range: Range<u64>) -> Result<Box<dyn Read + Send>>;
 }
@@ -32,12 +34,13 @@ pub trait Shelf: Connector {
 #[derive(Clone)]
 pub struct Registry {
     connectors: Vec<Arc<dyn Connector>>,
-    pub shelf: Arc<dyn Shelf>,
+    pub outputs: Arc<dyn Shelf>,
+    pub exchanges: Arc<dyn Shelf>,
 }
 
 impl Registry {
-    pub fn new(shelf: Arc<dyn Shelf>) -> Self {
-        Self { connectors: vec![shelf.clone()], shelf }
+    pub fn new(outputs: Arc<dyn Shelf>, exchanges: Arc<dyn Shelf>) -> Self {
+        Self { connectors: Vec::new(), outputs, exchanges }
     }
 
     pub fn with(mut self, connector: impl Connector + 'static) -> Self {
@@ -56,7 +59,11 @@ impl Registry {
     }
 
     pub fn destination(&self, destination: &job::DestinationKind) -> Result<Box<dyn Destination>> {
-        let found = self.connectors.iter().find_map(|connector| connector.destination(destination));
+        let found = match destination {
+            job::DestinationKind::Flight(_) => Some(self.outputs.destination()),
+            job::DestinationKind::Exchange => Some(self.exchanges.destination()),
+            _ => self.connectors.iter().find_map(|connector| connector.destination(destination)),
+        };
         found.ok_or_else(|| Error::internal(format!("no connector writes {destination}")))
     }
 }

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use rowpump_job::{DestinationKind, Job, Problem, Result, Source, StepKind};
+use rowpump_job::{DestinationKind, Job, Problem, Result, Source, Step, StepKind};
 use rowpump_proto::Describe;
 
 use crate::Engine;
 use crate::expression::Compiler;
 use crate::query::Query;
+use crate::steps::script;
 use crate::unit::Survey;
 
 pub struct Inspection {
@@ -21,10 +22,14 @@ impl Engine {
     pub fn inspect(&self, job: &Job, now: i64, opens: impl Fn(usize) -> bool) -> Inspection {
         let compiler = Compiler::new(job, &self.registry, now);
         let mut problems = Vec::new();
-        for kind in job.sets().flat_map(|set| &set.steps).map(|step| &step.kind) {
+        for Step { kind, component, .. } in job.sets().flat_map(|set| &set.steps) {
             problems.extend(kind.expressions().into_iter().filter_map(|written| compiler.check_syntax(written).err()));
-            if let StepKind::Sql(query) = kind {
-                problems.extend(Query::check_syntax(query, &compiler).err());
+            match kind {
+                StepKind::Sql(query) => problems.extend(Query::check_syntax(query, &compiler).err()),
+                StepKind::Script(code) => {
+                    problems.extend(script::check_syntax(code, component).err().into_iter().flatten())
+                }
+                _ => {}
             }
         }
         let surveys = job.families.iter().enumerate().map(|(index, family)| {

@@ -74,6 +74,23 @@ pub fn size(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
 }
 
+/// About the size of a column's largest value.
+pub fn widest(column: &ArrayRef) -> usize {
+    let widest = match column.data_type() {
+        DataType::Utf8 => column.as_string::<i32>().offsets().lengths().max(),
+        DataType::LargeUtf8 => column.as_string::<i64>().offsets().lengths().max(),
+        DataType::Binary => column.as_binary::<i32>().offsets().lengths().max(),
+        DataType::LargeBinary => column.as_binary::<i64>().offsets().lengths().max(),
+        DataType::Struct(_) => Some(column.as_struct().columns().iter().map(widest).sum()),
+        DataType::List(_) => {
+            let list = column.as_list::<i32>();
+            list.offsets().lengths().max().map(|items| items.saturating_mul(widest(list.values())))
+        }
+        _ => column.to_data().get_slice_memory_size().unwrap_or(0).checked_div(column.len()),
+    };
+    widest.unwrap_or(0)
+}
+
 /// The columns of a chapter, if the field is one: a list of objects.
 pub fn chapter_fields(field: &Field) -> Option<&Fields> {
     use DataType::{FixedSizeList, LargeList, LargeListView, List, ListView, Struct};

@@ -1,5 +1,5 @@
 //! `flight:` outputs, kept as Arrow IPC streams. A piece is served where it was staged, and the job's
-//! record is what publishes it. An exchange's pieces lie here too, until their job ends.
+//! record is what publishes it. An exchange's pieces are kept in the same way, until their job ends.
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -10,8 +10,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
-use rowpump_connector::{Connector, Destination, Encoder, Piece, Reach, Shelf, Stage, Target, arrow_failure};
-use rowpump_job::{DestinationKind, Error, Result};
+use rowpump_connector::{Destination, Encoder, Piece, Reach, Shelf, Stage, Target, arrow_failure};
+use rowpump_job::{Error, Result};
 
 use crate::store::{BlobReader, Store, Stores};
 use crate::target::whole_piece;
@@ -43,14 +43,11 @@ impl Kept {
     }
 }
 
-impl Connector for Kept {
-    fn destination(&self, destination: &DestinationKind) -> Option<Box<dyn Destination>> {
-        matches!(destination, DestinationKind::Flight(_) | DestinationKind::Exchange)
-            .then(|| Box::new(self.clone()) as _)
-    }
-}
-
 impl Shelf for Kept {
+    fn destination(&self) -> Box<dyn Destination> {
+        Box::new(self.clone())
+    }
+
     fn fetch(&self, staging: &str, part: &Piece, range: Range<u64>) -> Result<Box<dyn Read + Send>> {
         let entry = whole_piece(self.store.as_ref(), &self.path(&[staging, &part.name])?, part);
         let blob = self.store.open(&entry.map_err(|error| error.within("a part of this output is lost"))?)?;

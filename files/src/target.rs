@@ -52,7 +52,7 @@ impl FileTarget {
         Ok(None)
     }
 
-    fn opened(&self, staging: &str, kind: ErrorKind) -> Result<PathBuf> {
+    pub fn opened(&self, staging: &str, kind: ErrorKind) -> Result<PathBuf> {
         self.find(staging)?.ok_or_else(|| {
             let message = format!(
                 "this worker does not see the staging folder of {}. Either it was removed, or the workers do \
@@ -148,7 +148,7 @@ impl FileTarget {
 
     /// Notes that publishing has begun, if all is still there to publish. After that note, what is missing
     /// has been published; before it, it has been lost. Returns whether this call was the first.
-    fn begin_publishing(&self, note: &Path, is_whole: impl FnOnce() -> Result<bool>) -> Result<bool> {
+    pub fn begin_publishing(&self, note: &Path, is_whole: impl FnOnce() -> Result<bool>) -> Result<bool> {
         let has_begun = || Ok::<_, Error>(self.store.entry(note)?.is_some());
         match (is_whole()?, has_begun()?) {
             (_, true) => Ok(false),

@@ -5,7 +5,7 @@ pub mod etcd;
 pub mod flight;
 mod link;
 
-use rowpump_job::{Error, Job, JobText, Result, RowsetPath};
+use rowpump_job::{Chapter, Error, Holds, Job, JobText, Result};
 
 pub use self::errors::{from_status, to_status};
 pub use self::generated::*;
@@ -40,15 +40,20 @@ impl JobSpec {
     }
 }
 
-impl From<Vec<RowsetPath>> for description::Chapters {
-    fn from(paths: Vec<RowsetPath>) -> Self {
-        Self { paths: paths.into_iter().map(|names| description::chapters::Path { names }).collect() }
+impl From<Vec<Chapter>> for description::Chapters {
+    fn from(chapters: Vec<Chapter>) -> Self {
+        let chapter = |Chapter { path, holds }| description::chapters::Chapter { path, holds: holds as i32 };
+        Self { chapters: chapters.into_iter().map(chapter).collect() }
     }
 }
 
-impl From<description::Chapters> for Vec<RowsetPath> {
-    fn from(chapters: description::Chapters) -> Self {
-        chapters.paths.into_iter().map(|path| path.names).collect()
+impl From<description::Chapters> for Vec<Chapter> {
+    fn from(description::Chapters { chapters }: description::Chapters) -> Self {
+        let chapter = |chapter: description::chapters::Chapter| Chapter {
+            holds: [Holds::Rows, Holds::EmptyLists, Holds::Nulls][chapter.holds() as usize],
+            path: chapter.path,
+        };
+        chapters.into_iter().map(chapter).collect()
     }
 }
 

@@ -74,7 +74,7 @@ impl Flights for WorkerFlights {
         if let Some(parcel) = ticket.parcel {
             return self.send_parcel(parcel).await;
         }
-        let shelf = self.0.registry.shelf.clone();
+        let shelf = self.0.registry.outputs.clone();
         let (schema, batches) = blocking(move || read_part(shelf.as_ref(), &ticket)).await?;
         let batches = stream::try_unfold(batches, |mut batches| {
             blocking(move || Ok(batches.next().transpose()?.map(|batch| (batch, batches))))

@@ -70,21 +70,26 @@ pub async fn worker(arguments: &Worker, console: &Console) -> Result<Exit> {
         )
     });
     let folder = arguments.data_dir.path()?.join("workers").join(&name);
-    let (kept, _claim) = match &arguments.output_store {
-        Some(store) if rowpump_job::is_s3(store) => (Kept::new(store, Reach::Shared), None),
-        Some(store) => (Kept::new(&std::path::absolute(store)?, Reach::Shared), None),
-        None => (Kept::new(&folder.join("outputs"), Reach::Private), Some(claim(&folder, &name)?)),
+    let (_claim, scratch) = (claim(&folder, &name)?, folder.join("scratch"));
+    let kept = match &arguments.output_store {
+        Some(store) if rowpump_job::is_s3(store) => Kept::new(store, Reach::Shared),
+        Some(store) => Kept::new(&std::path::absolute(store)?, Reach::Shared),
+        None => Kept::new(&folder.join("outputs"), Reach::Private),
     };
     let (labels, threads) = (arguments.labels.iter().cloned().collect(), arguments.resources.threads() as u32);
     let info = WorkerInfo { name, labels, threads, version: VERSION.into(), ..WorkerInfo::default() };
     let worker = rowpump_worker::Worker {
         info,
-        engine: arguments.resources.engine(files, kept, folder.join("scratch")),
+        engine: arguments.resources.engine(files, kept, scratch.clone()),
         etcd,
         links,
         grace: arguments.grace,
     };
-    interruptible(async |stop| worker.serve(listener, stop).await).await.map(|()| Exit::Done)
+    // Nothing that a worker left there is used once it has gone.
+    std::fs::remove_dir_all(&scratch).ok();
+    let served = interruptible(async |stop| worker.serve(listener, stop).await).await;
+    std::fs::remove_dir_all(&scratch).ok();
+    served.map(|()| Exit::Done)
 }
 
 /// Holds a worker's folder for as long as the file is open.

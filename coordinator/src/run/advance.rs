@@ -114,13 +114,11 @@ impl Run {
                 let in_set = |cause| too_many(cause).within(format!("set `{}`", set.name));
                 let read = counts.map(|counts| counts.read);
                 set.max_errors.map_or(Ok(()), |limit| limit.check(rejected, read)).map_err(in_set)?;
-                if set.max_errors.or(self.job.max_errors).is_none()
-                    && rejected > 0
-                    && counts.is_some_and(|counts| delivered(set, counts) == 0)
+                if let Some(cause) = counts
+                    .filter(|_| set.max_errors.or(self.job.max_errors).is_none())
+                    .and_then(|counts| all_rejected(set, counts))
                 {
-                    return Err(in_set(format!(
-                        "{rejected} rows were rejected and none delivered (to allow that, set `max_errors`)"
-                    )));
+                    return Err(in_set(format!("{cause} (to allow that, set `max_errors`)")));
                 }
                 errors += rejected;
                 all_read = all_read.zip(read).map(|(before, read)| before + read);
@@ -188,6 +186,18 @@ impl Run {
             abandons_commit: true,
         }));
     }
+}
+
+fn all_rejected(set: &Set, counts: &Counts) -> Option<String> {
+    if counts.errors > 0 && delivered(set, counts) == 0 {
+        return Some(format!("{} rows were rejected and none delivered", counts.errors));
+    }
+    // Of a rowset's rows, only those whose parents were copied are counted on its output.
+    let sources = set.sources.iter().filter(|source| source.is_reference || set.rowset.is_none());
+    let mut components = sources.map(|source| &source.component);
+    let spoilt =
+        components.find(|source| counts.outputs[source.outputs.start] == 0 && counts.outputs[source.error_output] > 0);
+    spoilt.filter(|_| set.sources.len() > 1).map(|source| format!("every row of `{}` was rejected", source.name))
 }
 
 /// The rows that reached a destination without ever having been an error. A set that only passes its rows

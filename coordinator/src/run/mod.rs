@@ -364,8 +364,7 @@ impl Run {
         let mut destinations = self.epoch_destinations();
         destinations.retain(|&destination| match &self.failed {
             Some(failed) => {
-                let is_exception_file = self.job.sets().any(|set| self.job.exception_file(set) == Some(destination));
-                is_exception_file && !failed.skips_rejects && !self.pieces(destination).is_empty()
+                self.job.takes_rejects(destination) && !failed.skips_rejects && !self.pieces(destination).is_empty()
             }
             None if self.is_exchange(destination) => false,
             None => self.job.errors != Some(destination) || self.is_last_epoch(),

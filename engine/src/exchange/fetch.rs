@@ -36,7 +36,7 @@ impl Engine {
 
     /// The segments of a parcel that this worker can see, one after another.
     pub fn stored_parcel(&self, parcel: &Parcel) -> Result<Box<dyn Read + Send>> {
-        let (shelf, staging) = (self.registry.shelf.clone(), parcel.staging.clone());
+        let (shelf, staging) = (self.registry.exchanges.clone(), parcel.staging.clone());
         let piece = Piece { name: parcel.piece.clone(), bytes: parcel.piece_bytes, rows: 0 };
         let fetch = move |range: Range<u64>| shelf.fetch(&staging, &piece, range);
         let ranges_at = |range: Range<u64>| -> Result<Vec<Range<u64>>> {

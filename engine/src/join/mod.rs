@@ -10,7 +10,7 @@ use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 use rowpump_connector::schema;
-use rowpump_job::Result;
+use rowpump_job::{Error, Result};
 
 pub use self::carried::Carried;
 use crate::exchange::{Inputs, Loader, Scatter, Side};
@@ -45,6 +45,8 @@ pub struct Join {
     pub parents: Lane,
     pub children: Lane,
     pub result: Lane,
+    /// The parents', and the children's.
+    pub keys: [Key; 2],
     /// Whether children without a parent go on, each under a stand-in.
     pub keeps_orphans: bool,
 }
@@ -107,7 +109,7 @@ impl Lane {
     }
 
     /// One partition's rows, in source order.
-    pub fn gather<E: From<rowpump_job::Error>>(
+    pub fn gather<E: From<Error>>(
         &self,
         inputs: &Inputs,
         partition: u32,
@@ -125,7 +127,7 @@ impl Lane {
 }
 
 impl Join {
-    pub fn run<E: From<rowpump_job::Error>>(
+    pub fn run<E: From<Error>>(
         &self,
         inputs: &Inputs,
         partition: u32,
@@ -139,15 +141,13 @@ impl Join {
         Ok(())
     }
 
-    fn join<E: From<rowpump_job::Error>>(
+    fn join<E: From<Error>>(
         &self,
         parents: &RecordBatch,
         children: &RecordBatch,
         send: &mut impl FnMut(Joined) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (Cut::ByKey(parent_key), Cut::ByKey(child_key)) = (&self.parents.cut, &self.children.cut) else {
-            return Err(rowpump_job::Error::internal("a join has no keys").into());
-        };
+        let [parent_key, child_key] = &self.keys;
         let order = self.parents.in_source_order(parents);
         let index = Index::new(parent_key.of(parents)?, order.iter().copied())?;
         let (firsts, owners) = (index.firsts()?, index.find(&child_key.of(children)?)?);

@@ -1,8 +1,5 @@
 //! Finds the first row that has a key.
 
-use arrow::array::make_comparator;
-use arrow::compute::SortOptions;
-use rowpump_connector::arrow_failure;
 use rowpump_job::Result;
 
 use super::Keys;
@@ -18,7 +15,7 @@ impl Index {
     /// Of rows with equal keys, the one that comes first in `order` stands for all.
     pub fn new(keys: Keys, order: impl Iterator<Item = u32>) -> Result<Self> {
         let mut index = Self { slots: vec![NO_ROW; (keys.hashes.len() * 2).next_power_of_two()], keys };
-        let is_equal = index.equality(&index.keys)?;
+        let is_equal = index.keys.equality(&index.keys)?;
         for row in order.filter(|&row| !index.keys.is_null(row as usize)) {
             let slot = slot_of(&index.slots, &index.keys, index.keys.hashes[row as usize], |found| {
                 is_equal(found, row as usize)
@@ -32,7 +29,7 @@ impl Index {
 
     /// For each of the `wanted`, the row that has it, or `NO_ROW`.
     pub fn find(&self, wanted: &Keys) -> Result<Vec<u32>> {
-        let is_equal = self.equality(wanted)?;
+        let is_equal = self.keys.equality(wanted)?;
         let find = |(row, &hash): (usize, &u64)| match wanted.is_null(row) {
             true => NO_ROW,
             false => self.slots[slot_of(&self.slots, &self.keys, hash, |found| is_equal(found, row))],
@@ -43,13 +40,6 @@ impl Index {
     /// For each of its own rows, the one that stands for it.
     pub fn firsts(&self) -> Result<Vec<u32>> {
         self.find(&self.keys)
-    }
-
-    fn equality(&self, other: &Keys) -> Result<impl Fn(usize, usize) -> bool + use<>> {
-        let pairs = self.keys.columns.iter().zip(&other.columns);
-        let comparators = pairs.map(|(own, other)| make_comparator(own, other, SortOptions::default()));
-        let comparators = comparators.collect::<Result<Vec<_>, _>>().map_err(arrow_failure)?;
-        Ok(move |own, other| comparators.iter().all(|compare| compare(own, other).is_eq()))
     }
 }
 

@@ -3,14 +3,15 @@
 mod common_type;
 mod index;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, make_comparator};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, FieldRef, Schema};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
-use rowpump_connector::schema;
-use rowpump_job::{Error, Name, Problem, Result, Type, find_column};
+use rowpump_connector::{arrow_failure, schema};
+use rowpump_job::{Error, Name, Problem, Result, find_column};
 
-pub use self::common_type::{as_type, common_type};
+pub use self::common_type::{as_type, common_type, has_no_values};
 pub use self::index::Index;
 
 /// How one side's key is found in its rows.
@@ -38,23 +39,29 @@ impl Key {
                 &schema::names(columns),
             ) {
                 Ok(position) => Ok((position, columns.fields()[position].clone())),
+                Err(_) if columns.fields().is_empty() => Err(name.at.problem(format!(
+                    "{side} has no columns; since it may be empty, declare `{}` under its `columns`",
+                    name.text
+                ))),
                 Err(message) => Err(name.at.problem(format!("in {side}, {message}"))),
             };
             match (find(left, sides[0]), find(right, sides[1])) {
-                (Ok(one), Ok(other)) => match key_type(&one.1, &other.1) {
-                    Some(shared) => {
-                        keys[0].columns.push((one.0, one.1, shared.clone()));
-                        keys[1].columns.push((other.0, other.1, shared));
-                    }
-                    None => problems.push(left.at.problem(format!(
-                        "`{}` is {} and `{}` is {}, which cannot be compared exactly; declare one type for both \
+                (Ok(one), Ok(other)) => {
+                    match common_type(&one.1, &other.1).filter(|shared| !shared.data_type().is_nested()) {
+                        Some(shared) => {
+                            keys[0].columns.push((one.0, one.1, shared.clone()));
+                            keys[1].columns.push((other.0, other.1, shared));
+                        }
+                        None => problems.push(left.at.problem(format!(
+                            "`{}` is {} and `{}` is {}, which cannot be compared exactly; declare one type for both \
                          under `columns`",
-                        left.text,
-                        schema::type_name(&one.1),
-                        right.text,
-                        schema::type_name(&other.1)
-                    ))),
-                },
+                            left.text,
+                            schema::type_name(&one.1),
+                            right.text,
+                            schema::type_name(&other.1)
+                        ))),
+                    }
+                }
                 (one, other) => problems.extend(one.err().into_iter().chain(other.err())),
             }
         }
@@ -89,6 +96,14 @@ impl Key {
 }
 
 impl Keys {
+    /// Compares one of its rows with one of the other's. Here NULL equals NULL.
+    pub fn equality(&self, other: &Keys) -> Result<impl Fn(usize, usize) -> bool + use<>> {
+        let pairs = self.columns.iter().zip(&other.columns);
+        let comparators = pairs.map(|(own, other)| make_comparator(own, other, SortOptions::default()));
+        let comparators = comparators.collect::<Result<Vec<_>, _>>().map_err(arrow_failure)?;
+        Ok(move |own, other| comparators.iter().all(|compare| compare(own, other).is_eq()))
+    }
+
     pub fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
@@ -98,16 +113,4 @@ impl Keys {
 pub fn mix(value: u64) -> u64 {
     let spread = (value ^ value >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     spread ^ spread >> 29
-}
-
-/// Beside text, a value that has only one spelling is compared as that spelling.
-fn key_type(one: &FieldRef, other: &FieldRef) -> Option<FieldRef> {
-    let has_one_spelling = |field: &FieldRef| match field.data_type() {
-        DataType::Decimal128(_, 0) | DataType::Date32 | DataType::Boolean => true,
-        found => found.is_integer() || schema::type_of(field) == Some(Type::Uuid),
-    };
-    let meets_text = |(text, value): (&FieldRef, &FieldRef)| text.data_type().is_string() && has_one_spelling(value);
-    let as_text =
-        [(one, other), (other, one)].into_iter().any(meets_text).then(|| schema::field("", Type::Text).into());
-    common_type(one, other).or(as_text).filter(|shared| !shared.data_type().is_nested())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use rowpump_connector::schema;
-use rowpump_job::{Family, Mode, Result, Set, StepKind};
+use rowpump_job::{Family, Mode, Result, Set, Source, StepKind};
 
 use super::{Action, SetPlan};
 use crate::join::{Carried, Cut, Join, Lane};
@@ -39,7 +39,15 @@ pub fn channel(set: usize, step: usize, input: usize) -> String {
 pub fn of(family: &Family, sets: &mut [SetPlan]) -> Result<Vec<Inlet>> {
     let mut planner = Planner { family, sets, inlets: Vec::new() };
     for (index, (set, source)) in family.sources().into_iter().enumerate() {
-        if source.is_reference {
+        if source.is_reference
+            || planner.is_joined(set)
+            || family.children(set).any(|(child, _)| planner.is_joined(child))
+        {
+            check_early_rejects(&family.sets[set], source)?;
+        }
+        if planner.sets[set].set.rowset.as_ref().is_some_and(|rowset| rowset.is_empty) {
+            continue;
+        } else if source.is_reference {
             planner.add(set, Way::Source(index, None), 0);
         } else if !planner.is_joined(set) {
             planner.add_rows(set, index)?;
@@ -70,7 +78,7 @@ impl Planner<'_, '_> {
             return false;
         };
         rowset.mode == Mode::Hierarchical
-            || rowset.placing.as_ref().is_some_and(|placing| placing.is_nested)
+            || rowset.is_nested()
             || self.sets[set].placed().is_some_and(|write| !write.keys.is_empty())
     }
 
@@ -129,8 +137,8 @@ impl Planner<'_, '_> {
         let (mut lane, mut phase) = (Lane { name: name(0), schema, carried, is_first: true, cut: cut(0) }, 0);
         let source = self.family.sources().iter().position(|(of, source)| *of == set && !source.is_reference);
         self.add(set, Way::Source(source.unwrap_or_default(), Some(lane.clone())), phase);
-        for (joined, (&child, [_, child_key])) in (1..).zip(children.iter().zip(&keys)) {
-            let (children, ready) = self.add_joins(child, Some(child_key.clone()))?;
+        for (joined, (&child, keys)) in (1..).zip(children.iter().zip(&keys)) {
+            let (children, ready) = self.add_joins(child, Some(keys[1].clone()))?;
             self.sets[child].shape.column = Some(fields.len());
             fields.push(chapter_field(&format!("rowpump:{child}"), children.schema.fields()));
             let schema = Arc::new(Schema::new(fields.clone()));
@@ -139,7 +147,11 @@ impl Planner<'_, '_> {
             let keeps_orphans = self.with_descendants(child).iter().any(is_flattened);
             let parents = std::mem::replace(&mut lane, result.clone());
             phase = phase.max(ready) + 1;
-            self.add(set, Way::Join(Box::new(Join { set: child, parents, children, result, keeps_orphans })), phase);
+            self.add(
+                set,
+                Way::Join(Box::new(Join { set: child, parents, children, result, keys: keys.clone(), keeps_orphans })),
+                phase,
+            );
         }
         Ok((lane, phase))
     }
@@ -148,7 +160,7 @@ impl Planner<'_, '_> {
     fn add_queries(&mut self, set: usize) -> Result<()> {
         let own = &self.family.sets[set];
         for (index, step) in own.steps.iter().enumerate() {
-            if let Action::Query(_) = self.sets[set].actions[index] {
+            if let Some(Action::Query(_)) = self.sets[set].actions.get(index) {
                 let phase = self.inlets.iter().map(|inlet| inlet.phase + 1).max().unwrap_or(1);
                 self.add(set, Way::Query(index), phase);
                 check_sole_feeder(own, step.component.outputs.start)?;
@@ -178,6 +190,23 @@ fn serial_scripts(set: &Set, output: usize) -> impl Iterator<Item = usize> {
 /// `output` is a source's, whose error output comes next.
 fn reaches_serial_script(set: &Set, output: usize) -> bool {
     serial_scripts(set, output).chain(serial_scripts(set, output + 1)).next().is_some()
+}
+
+/// The rejects of a source that is read ahead of its set's other rows cannot meet those, or wait for a reference.
+fn check_early_rejects(set: &Set, source: &Source) -> Result<()> {
+    let is_placed =
+        |step: usize| step + 1 == set.steps.len() && set.rowset.iter().any(|rowset| rowset.placing.is_some());
+    let meets_others = |&step: &usize| match &set.steps[step].kind {
+        StepKind::Lookup(_) => true,
+        StepKind::Script(script) => script.is_serial(),
+        _ => is_placed(step),
+    };
+    reached(set, source.component.error_output).into_iter().find(meets_others).map_or(Ok(()), |step| {
+        let name = &set.outputs[source.component.error_output].name;
+        let cause =
+            format!("`{name}` is read in an earlier phase than the set's rows, so this cannot take rows from it");
+        Err(set.steps[step].component.at.problem(format!("{cause}; give them a destination of their own")).into())
+    })
 }
 
 /// A query's result is read by one unit, and other rows by another, so no script can see both in order.

@@ -43,7 +43,8 @@ impl<'a> Plan<'a> {
         let (mut sets, mut problems) = (Vec::new(), Vec::new());
         for set in &family.sets {
             let own = set.sources.iter().filter_map(|source| sources.get(numbers.binary_search(&source.number).ok()?));
-            let (plan, found) = SetPlan::compile(set, own.cloned().collect(), &sets, &compiler);
+            let own: Vec<SchemaRef> = own.cloned().collect();
+            let (plan, found) = SetPlan::compile(set, Shape::of(family, &own, &sets)?, own, &sets, &compiler);
             problems.extend(found);
             sets.push(plan);
         }
@@ -104,7 +105,8 @@ impl<'a> Plan<'a> {
                 }
                 _ => None,
             });
-            let (spec, schema) = (&self.job.destinations[index], written.unwrap_or_else(rejects::exception_schema));
+            let (spec, schema) =
+                (&self.job.destinations[index], written.unwrap_or_else(|| unwritten_schema(self.job, index)));
             let destination = engine.registry.destination(&spec.kind)?;
             problems
                 .extend(destination.accepts(&schema).err().into_iter().flat_map(|error| error.into_problems(spec.at)));
@@ -112,4 +114,9 @@ impl<'a> Plan<'a> {
         }
         if problems.is_empty() { Ok(()) } else { Err(problems.into()) }
     }
+}
+
+/// The columns of a destination that no step writes: an exception file, or one whose rows have no columns.
+pub fn unwritten_schema(job: &Job, destination: usize) -> SchemaRef {
+    if job.takes_rejects(destination) { rejects::exception_schema() } else { Arc::new(Schema::empty()) }
 }

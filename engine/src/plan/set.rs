@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use rowpump_connector::schema;
-use rowpump_job::{Mode, Problem, Set, Step, StepKind};
+use rowpump_job::{DestinationKind, Job, Mode, Problem, Set, Step, StepKind};
 
 use super::Shape;
 use crate::expression::Compiler;
+use crate::keys::Key;
 use crate::pump::rejects;
 use crate::query::Query;
 use crate::steps::lookup::Lookup;
@@ -16,7 +17,7 @@ use crate::steps::{self, Compiled, RowStep};
 
 pub struct SetPlan<'a> {
     pub set: &'a Set,
-    /// For each of its steps.
+    /// For each of its steps. The set of an empty chapter has none.
     pub actions: Vec<Action>,
     /// For each of its outputs.
     pub schemas: Vec<SchemaRef>,
@@ -26,7 +27,12 @@ pub struct SetPlan<'a> {
 
 pub enum Action {
     /// The step is shown the inherited columns before the row's own, and passes them on, to be taken off again.
-    Row(Box<dyn RowStep>, Vec<Inherited>),
+    Row {
+        step: Box<dyn RowStep>,
+        inherited: Vec<Inherited>,
+        /// How many bytes it may well add to a row.
+        growth: usize,
+    },
     Lookup(Lookup),
     Union(Union),
     Query(Query),
@@ -49,6 +55,10 @@ pub struct Write {
     pub without_chapters: SchemaRef,
     /// The positions of those keys among the columns that the parent's set writes.
     pub keys: Vec<usize>,
+    /// The keys that the rows have already, which must be their parents': the parent's side, and their own.
+    pub own_keys: [Key; 2],
+    /// Whether a row that it takes counts as copied, so that its chapters are.
+    pub copies: bool,
     /// Each chapter's position in the schema and its set, in the order of the positions.
     pub chapters: Vec<(usize, usize)>,
 }
@@ -58,11 +68,16 @@ impl<'a> SetPlan<'a> {
     /// problems, only the plan's shape is of use.
     pub fn compile(
         set: &'a Set,
+        shape: Shape,
         sources: Vec<SchemaRef>,
         earlier: &[Self],
         compiler: &Compiler,
     ) -> (Self, Vec<Problem>) {
-        let shape = Shape::of(set, &sources, earlier);
+        // There are no columns for its steps to find, but no rows for them either.
+        if set.rowset.as_ref().is_some_and(|rowset| rowset.is_empty) {
+            let schemas = vec![shape.stored.clone(); set.outputs.len()];
+            return (Self { set, actions: Vec::new(), schemas, shape }, Vec::new());
+        }
         // What follows a step that does not compile has no schema, and is passed over.
         let mut schemas = vec![None; set.outputs.len()];
         for (source, columns) in set.sources.iter().zip(sources) {
@@ -74,8 +89,9 @@ impl<'a> SetPlan<'a> {
             schemas[rowset.component.error_output] = Some(rejects::source_schema());
         }
         let ancestry = ancestry(set, earlier);
-        // The rows of a query have no parents.
+        // A source's rejects have no parents, nor have the rows of a query.
         let mut has_parents = vec![true; set.outputs.len()];
+        set.sources.iter().for_each(|source| has_parents[source.component.error_output] = false);
         let (mut actions, mut problems) = (Vec::new(), Vec::new());
         for step in &set.steps {
             let named = |&input: &usize| Some((set.outputs[input].name.as_str(), schemas[input].clone()?));
@@ -84,7 +100,7 @@ impl<'a> SetPlan<'a> {
             has_parents[step.component.outputs.start..=step.component.error_output]
                 .fill(is_linked && !matches!(step.kind, StepKind::Sql(_)));
             schemas[step.component.error_output] = Some(rejects::step_schema(&inputs[0].1));
-            match action(step, &inputs, if is_linked { &ancestry } else { &[] }, compiler) {
+            match action(set, step, &inputs, if is_linked { &ancestry } else { &[] }, compiler) {
                 Ok(action) => {
                     for (number, output) in step.component.outputs.clone().enumerate() {
                         schemas[output] = Some(action.schema(number, &inputs[0].1));
@@ -103,7 +119,7 @@ impl<'a> SetPlan<'a> {
         let mut used: Vec<String> = relate.flat_map(|(parent, own)| [parent.text.clone(), own.text.clone()]).collect();
         for action in &self.actions {
             match action {
-                Action::Row(step, _) => {
+                Action::Row { step, .. } => {
                     used.extend(step.columns_used().iter().map(|name| name.trim_start_matches("parent.").to_owned()));
                     used.extend(step.columns_used());
                 }
@@ -126,8 +142,8 @@ impl Action {
     /// The columns of one of its outputs.
     fn schema(&self, output: usize, input: &SchemaRef) -> SchemaRef {
         match self {
-            Self::Row(step, inherited) if inherited.is_empty() => step.schema(),
-            Self::Row(step, inherited) => Arc::new(Schema::new(&step.schema().fields()[inherited.len()..])),
+            Self::Row { step, inherited, .. } if inherited.is_empty() => step.schema(),
+            Self::Row { step, inherited, .. } => Arc::new(Schema::new(&step.schema().fields()[inherited.len()..])),
             Self::Lookup(lookup) if output == 0 => lookup.schema.clone(),
             Self::Union(union) => union.schema.clone(),
             Self::Query(query) => query.schema(),
@@ -136,7 +152,13 @@ impl Action {
     }
 }
 
-fn action(step: &Step, inputs: &[(&str, SchemaRef)], ancestry: &[Inherited], compiler: &Compiler) -> Compiled<Action> {
+fn action(
+    set: &Set,
+    step: &Step,
+    inputs: &[(&str, SchemaRef)],
+    ancestry: &[Inherited],
+    compiler: &Compiler,
+) -> Compiled<Action> {
     let (component, input) = (&step.component, &inputs[0].1);
     let seeing = |inherited: &[Inherited]| {
         let fields = inherited.iter().map(|inherited| &inherited.field).chain(input.fields()).cloned();
@@ -150,7 +172,7 @@ fn action(step: &Step, inputs: &[(&str, SchemaRef)], ancestry: &[Inherited], com
         inherited.retain(|inherited| used.contains(inherited.field.name()));
     }
     Ok(match (seeing(&inherited)?, &step.kind) {
-        (Some(row_step), _) => Action::Row(row_step, inherited),
+        (Some(row_step), _) => Action::Row { step: row_step, inherited, growth: growth(step) },
         (_, StepKind::Lookup(lookup)) => Action::Lookup(Lookup::new(lookup, input, &inputs[1].1, component)?),
         (_, StepKind::Union) => Action::Union(Union::new(inputs, component)?),
         (_, StepKind::Sql(sql)) => {
@@ -158,9 +180,26 @@ fn action(step: &Step, inputs: &[(&str, SchemaRef)], ancestry: &[Inherited], com
         }
         _ => {
             let schema = schema::for_writing(input);
-            Action::Write(Write { without_chapters: schema.clone(), schema, keys: Vec::new(), chapters: Vec::new() })
+            let ((keys, own_keys, chapters), copies) = (Default::default(), copies(compiler.job, set, step));
+            Action::Write(Write { without_chapters: schema.clone(), schema, keys, own_keys, copies, chapters })
         }
     })
+}
+
+fn growth(step: &Step) -> usize {
+    const LARGE_FILE: usize = 1 << 20;
+    let reads_files = |sql: String| sql.contains("read_file") || sql.contains("read_text");
+    if step.kind.expressions().iter().any(|written| reads_files(written.sql.to_lowercase())) { LARGE_FILE } else { 0 }
+}
+
+/// To discard some rows is to drop them. To discard all is to want only their children.
+fn copies(job: &Job, set: &Set, step: &Step) -> bool {
+    let good_writes = || set.writes().filter(|(write, _)| !set.outputs[write.inputs[0]].carries_rejects);
+    let discards =
+        |(_, destination): (&Step, usize)| matches!(job.destinations[destination].kind, DestinationKind::Discard);
+    good_writes()
+        .find(|(write, _)| std::ptr::eq(*write, step))
+        .is_some_and(|own| !discards(own) || good_writes().all(discards))
 }
 
 /// What a set's expressions can read as `parent.column`, `parent.parent.column` and so on.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use rowpump_connector::schema;
-use rowpump_job::{Family, Result, RowsetPath, Set, find_column};
+use rowpump_job::{Chapter, Family, Format, Holds, Problem, Result, Rowset, find_column};
 
 use super::{Action, SetPlan};
 use crate::join::Carried;
+use crate::keys::{Key, has_no_values};
 use crate::rows::{chapter_field, chapter_fields};
 
 pub struct Shape {
@@ -23,45 +24,71 @@ pub struct Shape {
     pub usual_file: String,
 }
 
-/// The chapters of a tree's files, in the order of a recursive descent.
-pub fn chapters(family: &Family, sources: &[SchemaRef]) -> Vec<RowsetPath> {
-    fn descend(path: &RowsetPath, fields: &Fields, found: &mut Vec<RowsetPath>) {
-        for (field, columns) in fields.iter().filter_map(|field| Some((field, chapter_fields(field)?))) {
-            let path = [&path[..], std::slice::from_ref(field.name())].concat();
-            found.push(path.clone());
-            descend(&path, columns, found);
+/// The columns of a tree's files that are chapters or may be, in the order of a recursive descent.
+pub fn chapters(family: &Family, sources: &[SchemaRef]) -> Vec<Chapter> {
+    fn descend(path: &[String], fields: &Fields, found: &mut Vec<Chapter>) {
+        for (field, holds) in fields.iter().filter_map(|field| Some((field, holds(field)?))) {
+            let path = [path, std::slice::from_ref(field.name())].concat();
+            found.push(Chapter { path: path.clone(), holds });
+            chapter_fields(field).into_iter().for_each(|columns| descend(&path, columns, found));
         }
     }
     let mut found = Vec::new();
     for ((set, source), columns) in family.sources().into_iter().zip(sources) {
-        if let Some(rowset) = family.sets[set].rowset.as_ref().filter(|_| !source.is_reference) {
+        let can_nest = !source.is_reference && source.file.format != Some(Format::Csv);
+        if let Some(rowset) = family.sets[set].rowset.as_ref().filter(|_| can_nest) {
             descend(&rowset.path, columns.fields(), &mut found);
         }
     }
     found
 }
 
+fn holds(field: &Field) -> Option<Holds> {
+    match field.data_type() {
+        _ if chapter_fields(field).is_some() => Some(Holds::Rows),
+        DataType::List(item) | DataType::LargeList(item) if has_no_values(item) => Some(Holds::EmptyLists),
+        _ => has_no_values(field).then_some(Holds::Nulls),
+    }
+}
+
 impl Shape {
-    pub(super) fn of(set: &Set, sources: &[SchemaRef], earlier: &[SetPlan]) -> Self {
-        let chapter = set.rowset.as_ref().filter(|rowset| !rowset.has_source).and_then(|rowset| {
-            let (position, field) = earlier[rowset.parent?].shape.stored.column_with_name(&rowset.name)?;
-            Some((position, schema::nullable(&Schema::new(chapter_fields(field)?.clone()))))
-        });
-        let (column, stored) = chapter.unzip();
-        let stored = stored.or(sources.first().cloned()).unwrap_or_else(|| Arc::new(Schema::empty()));
-        let own = (0..stored.fields().len()).filter(|&position| chapter_fields(stored.field(position)).is_none());
-        let file = set
-            .sources
-            .first()
-            .map(|source| source.file.path.strip_prefix(&source.file.base).unwrap_or(&source.file.path));
-        let usual_file = file.map(|file| file.display().to_string()).unwrap_or_default();
-        Self { own: own.collect(), stored, column, carried: None, usual_file }
+    /// Of the family's next set after the `earlier` ones.
+    pub(super) fn of(family: &Family, sources: &[SchemaRef], earlier: &[SetPlan]) -> Result<Self, Problem> {
+        let set = &family.sets[earlier.len()];
+        let (mut column, mut stored) = (None, sources.first().cloned().unwrap_or_else(|| Arc::new(Schema::empty())));
+        if let Some(rowset @ Rowset { has_source: false, parent: Some(parent), .. }) = &set.rowset {
+            column = chapter_column(rowset, &earlier[*parent].shape.stored)?;
+            let fields = column.and_then(|column| chapter_fields(earlier[*parent].shape.stored.field(column)));
+            stored = schema::nullable(&Schema::new(fields.cloned().unwrap_or_default()));
+        }
+        let is_chapter =
+            |name: &String| family.children(earlier.len()).any(|(_, child)| !child.has_source && child.name == *name);
+        let own = (0..stored.fields().len()).filter(|&position| !is_chapter(stored.field(position).name())).collect();
+        let file = set.sources.first().map(|source| &source.file);
+        let usual_file =
+            file.map(|file| file.path.strip_prefix(&file.base).unwrap_or(&file.path).display().to_string());
+        Ok(Self { own, stored, column, carried: None, usual_file: usual_file.unwrap_or_default() })
     }
 
     pub fn own_schema(&self) -> SchemaRef {
         Arc::new(Schema::new(
             self.own.iter().map(|&position| self.stored.fields()[position].clone()).collect::<Fields>(),
         ))
+    }
+}
+
+/// A chapter that the job lists may be missing, unless that looks like a slip.
+fn chapter_column(rowset: &Rowset, parent: &Schema) -> Result<Option<usize>, Problem> {
+    let refuse = |cause: String| Err(rowset.component.at.problem(cause));
+    match find_column(&rowset.name, &schema::names(parent)) {
+        Ok(position) if holds(parent.field(position)).is_some() => Ok(Some(position)),
+        Ok(position) => refuse(format!(
+            "`{}` is no chapter: it is {}, and not always a list of objects",
+            rowset.name,
+            schema::type_name(parent.field(position))
+        )),
+        Err(message) if message.ends_with('?') => refuse(message),
+        Err(_) => Ok(None),
     }
 }
 
@@ -80,13 +107,18 @@ fn give_keys(sets: &mut [SetPlan], set: usize) -> Result<()> {
     let parent = parent.schema.clone();
     let Some(Action::Write(write)) = sets[set].actions.last_mut() else { return Ok(()) };
     let mut fields = write.schema.fields().to_vec();
-    for (theirs, own) in &placing.relate {
+    let (had, lacked): (Vec<_>, Vec<_>) = placing
+        .relate
+        .iter()
+        .cloned()
+        .partition(|(_, own)| find_column(&own.text, &schema::names(&write.schema)).is_ok());
+    let side = "what the parent's set writes";
+    write.own_keys = Key::pair(&had, [(side, &parent), ("the rows", &write.schema)])?;
+    for (theirs, own) in lacked {
         let position = find_column(&theirs.text, &schema::names(&parent))
-            .map_err(|message| theirs.at.problem(format!("in what the parent's set writes, {message}")))?;
-        if find_column(&own.text, &schema::names(&write.schema)).is_err() {
-            fields.push(Field::clone(parent.field(position)).with_name(&own.text).into());
-            write.keys.push(position);
-        }
+            .map_err(|message| theirs.at.problem(format!("in {side}, {message}")))?;
+        fields.push(Field::clone(parent.field(position)).with_name(&own.text).into());
+        write.keys.push(position);
     }
     write.schema = Arc::new(Schema::new(fields));
     write.without_chapters = write.schema.clone();
@@ -99,11 +131,20 @@ fn give_chapters(family: &Family, sets: &mut [SetPlan], set: usize) -> Result<()
     let (stored, own) = (&sets[set].shape.stored, write.schema.clone());
     let mut nested = Vec::new();
     for (child, rowset) in family.children(set) {
-        let (Some(placing), Some(written)) = (&rowset.placing, sets[child].placed()) else { continue };
-        let mut followers = stored.fields().iter().skip(sets[child].shape.column.unwrap_or(usize::MAX));
-        let before = followers.find_map(|field| own.index_of(field.name()).ok()).unwrap_or(own.fields().len());
-        nested
-            .extend(placing.is_nested.then(|| (before, child, chapter_field(&placing.name, written.schema.fields()))));
+        let Some(placing) = rowset.placing.as_ref().filter(|placing| placing.is_nested) else { continue };
+        let column = sets[child].shape.column;
+        let field = match (sets[child].placed(), column) {
+            (Some(written), _) => chapter_field(&placing.name, written.schema.fields()),
+            // An empty chapter stays as it is.
+            (None, Some(column)) => Field::clone(stored.field(column)).with_name(&placing.name).into(),
+            (None, None) => continue,
+        };
+        let mut followers = stored.fields().iter().skip(column.unwrap_or(usize::MAX));
+        nested.push((
+            followers.find_map(|field| own.index_of(field.name()).ok()).unwrap_or(own.fields().len()),
+            child,
+            field,
+        ));
     }
     nested.sort_by_key(|&(before, child, _)| (before, child));
     let (mut fields, mut chapters) = (own.fields().to_vec(), Vec::new());
@@ -118,7 +159,7 @@ fn give_chapters(family: &Family, sets: &mut [SetPlan], set: usize) -> Result<()
         chapters.push((before + chapters.len(), child));
     }
     if let Some(Action::Write(write)) = sets[set].actions.last_mut() {
-        (write.schema, write.chapters) = (Arc::new(Schema::new(fields)), chapters);
+        (write.schema, write.chapters) = (schema::for_writing(&Schema::new(fields)), chapters);
     }
     Ok(())
 }

@@ -26,6 +26,16 @@ impl Flow {
         self.origins.len()
     }
 
+    /// In parts that stay small when each row is given this many more bytes.
+    pub fn parts(&self, growth: usize) -> impl Iterator<Item = Self> {
+        const MOST_GROWTH: usize = 8 << 20;
+        let size = (MOST_GROWTH / growth.max(1)).max(1);
+        (0..self.count()).step_by(size).map(move |first| {
+            let count = size.min(self.count() - first);
+            Self { rows: self.rows.slice(first, count), origins: self.origins.slice(first, count) }
+        })
+    }
+
     /// Some of the rows, with other columns, of which the schema may take only the first.
     pub fn choose(&self, columns: &[ArrayRef], schema: &SchemaRef, rows: Option<&BooleanBuffer>) -> Result<Self> {
         let columns = &columns[..schema.fields().len()];

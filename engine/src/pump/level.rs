@@ -54,6 +54,12 @@ impl<'a> Level<'a> {
         self.above.as_ref().map_or(row, |(above, parents)| above.top_row(parents[row as usize]))
     }
 
+    /// The size of an inherited column's largest value.
+    pub fn widest(&self, inherited: &Inherited) -> usize {
+        let mut levels = std::iter::successors(Some(self), |level| level.above.as_ref().map(|(above, _)| *above));
+        levels.nth(inherited.generations).map_or(0, |level| rows::widest(&level.columns[inherited.position]))
+    }
+
     pub fn inherit(&self, inherited: &Inherited, rows: &UInt32Array) -> Result<ArrayRef> {
         let (mut level, mut rows) = (self, rows.values().to_vec());
         for _ in 0..inherited.generations {

@@ -6,6 +6,7 @@ mod level;
 mod pass;
 pub mod rejects;
 mod tree;
+mod write;
 mod writers;
 
 use std::collections::HashMap;
@@ -182,9 +183,8 @@ impl<'a> Pump<'a> {
 
     /// After a failure, only the pieces of exception files are finished.
     pub fn finish(self, piece: &str, failure: Option<Failure>) -> Result<Receipt> {
-        let takes_rejects =
-            |file| self.plan.family.sets.iter().any(|set| self.plan.job.exception_file(set) == Some(file));
-        let pieces = self.writers.finish(piece, |destination| failure.is_none() || takes_rejects(destination))?;
+        let pieces =
+            self.writers.finish(piece, |destination| failure.is_none() || self.plan.job.takes_rejects(destination))?;
         Ok(Receipt { failure, counts: self.counts, pieces, first_reject: self.first_reject, ..Receipt::default() })
     }
 }

@@ -30,15 +30,15 @@ pub struct Pass<'a, 'b> {
     /// The origins of the rows that destinations have taken.
     pub copied: Vec<arrow::array::UInt32Array>,
     /// The rows that the job's own `destination` has taken.
-    pub placed: Option<Flow>,
+    pub placed: Vec<Flow>,
     /// By step and input: the rows that wait at a union for those of its other inputs.
-    waiting: BTreeMap<(usize, usize), Flow>,
+    waiting: BTreeMap<(usize, usize), Vec<Flow>>,
 }
 
 impl<'a, 'b> Pass<'a, 'b> {
     pub fn new(pump: &'b mut Pump<'a>, set: usize, level: &'b Level<'b>) -> Self {
         let plan = &pump.plan.sets[set];
-        Self { pump, set, plan, level, parents: None, copied: Vec::new(), placed: None, waiting: BTreeMap::new() }
+        Self { pump, set, plan, level, parents: None, copied: Vec::new(), placed: Vec::new(), waiting: BTreeMap::new() }
     }
 
     pub fn counts(&mut self) -> &mut Counts {
@@ -53,19 +53,24 @@ impl<'a, 'b> Pass<'a, 'b> {
             let input = step.inputs.iter().position(|&input| input == output).unwrap_or_default();
             let in_step = |error: Error| error.within(format!("step `{}`", component.name));
             match &plan.actions[index] {
-                Action::Row(row_step, inherited) => {
-                    let mut verdict = row_step.apply(&self.with_inherited(inherited, &flow)?)?;
-                    verdict.columns.drain(..inherited.len());
-                    self.carry_out(component, &flow, verdict)?;
+                Action::Row { step: row_step, inherited, growth } => {
+                    for part in flow.parts(
+                        inherited.iter().map(|column| self.level.widest(column)).fold(*growth, usize::saturating_add),
+                    ) {
+                        let mut verdict = row_step.apply(&self.with_inherited(inherited, &part)?)?;
+                        verdict.columns.drain(..inherited.len());
+                        self.carry_out(component, &part, verdict)?;
+                    }
                 }
                 Action::Lookup(lookup) if input == 0 => {
                     let table = match self.pump.tables.get(&(self.set, index)) {
                         Some(table) => table.clone(),
                         None => lookup.table(self.pump.inputs, &channel(self.set, index, 1)).map_err(in_step)?,
                     };
-                    let verdict = lookup.apply(&table, &flow.rows)?;
+                    for part in flow.parts(table.widest) {
+                        self.carry_out(component, &part, lookup.apply(&table, &part.rows)?)?;
+                    }
                     self.pump.tables.insert((self.set, index), table);
-                    self.carry_out(component, &flow, verdict)?;
                 }
                 Action::Lookup(lookup) => self.keep(index, input, &lookup.keep(&flow.rows)?)?,
                 Action::Query(query) => {
@@ -73,7 +78,7 @@ impl<'a, 'b> Pass<'a, 'b> {
                 }
                 Action::Union(union) => {
                     let rows = union.fit(input, &flow.rows).map_err(in_step)?;
-                    self.waiting.insert((index, input), Flow { rows, origins: flow.origins.clone() });
+                    self.waiting.entry((index, input)).or_default().push(Flow { rows, origins: flow.origins.clone() });
                 }
                 Action::Write(write) => self.write(index, write, &flow)?,
             }
@@ -85,7 +90,7 @@ impl<'a, 'b> Pass<'a, 'b> {
     pub fn finish(&mut self) -> Result<(), Stop> {
         while let Some(step) = self.waiting.first_key_value().map(|(&(step, _), _)| step) {
             let flows: Vec<Flow> =
-                self.waiting.extract_if(.., |&(of, _), _| of == step).map(|(_, flow)| flow).collect();
+                self.waiting.extract_if(.., |&(of, _), _| of == step).flat_map(|(_, flows)| flows).collect();
             let output = self.plan.set.steps[step].component.outputs.start;
             self.send(output, Flow::merge(&self.plan.schemas[output], &flows)?)?;
         }

@@ -2,14 +2,13 @@
 
 use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use rowpump_connector::{Fault, FaultCode, schema};
-use rowpump_job::{DestinationKind, Mode, Result, StepKind};
+use rowpump_connector::schema;
+use rowpump_job::{Mode, Result, StepKind};
 
 use super::Stop;
 use super::flow::Flow;
 use super::level::{Level, Places};
 use super::pass::Pass;
-use crate::plan::Write;
 use crate::rows::{self, NO_ROW};
 
 /// What the levels above say about each of a level's rows.
@@ -30,9 +29,9 @@ impl Standing {
 
 /// What a set has written to the job's own `destination`, before it has its chapters.
 pub struct Written {
-    columns: Vec<ArrayRef>,
+    pub rows: Option<RecordBatch>,
     /// For each of the level's rows, the first that was written for it, or `NO_ROW`.
-    positions: Vec<u32>,
+    pub positions: Vec<u32>,
 }
 
 impl Pass<'_, '_> {
@@ -62,21 +61,18 @@ impl Pass<'_, '_> {
         self.finish()?;
 
         let copied = if plan.set.steps.is_empty() { taken } else { self.copied_rows(count) };
-        let placed = self.placed.take();
-        let mut written = Written { columns: Vec::new(), positions: vec![NO_ROW; count] };
-        if let Some(Flow { rows, origins }) = &placed {
-            written.columns = rows.columns().to_vec();
-            origins
-                .values()
-                .iter()
-                .enumerate()
-                .rev()
-                .for_each(|(row, &origin)| written.positions[origin as usize] = row as u32);
-        }
+        let placed = self.placed.first().map(|first| Flow::merge(first.rows.schema_ref(), &self.placed)).transpose()?;
+        let written = Written::new(placed.as_ref(), count);
         let mut chapters = Vec::new();
         for (child, rowset) in self.pump.plan.family.children(self.set) {
             let below = &self.pump.plan.sets[child];
             let Some(column) = below.shape.column.map(|position| &level.columns[position]) else { continue };
+            if rowset.is_empty {
+                let kept = placed.as_ref().filter(|_| rowset.is_nested()).map(|placed| placed.origins.values());
+                let kept = kept.map(|rows| rows::take(std::slice::from_ref(column), rows)).transpose()?;
+                chapters.extend(kept.into_iter().flatten().map(|column| (child, column)));
+                continue;
+            }
             let (columns, parents) = rows::open_chapters(column)?;
             let of_parent = |rows: &BooleanBuffer| match rows.count_set_bits() == rows.len() {
                 true => BooleanBuffer::new_set(parents.len()),
@@ -93,8 +89,7 @@ impl Pass<'_, '_> {
             let mut pass = Pass::new(self.pump, child, &inner);
             pass.parents = Some(&written);
             let items = pass.descend(standing)?;
-            let is_nested = rowset.placing.as_ref().is_some_and(|placing| placing.is_nested);
-            if let (true, Some(placed), Some(write)) = (is_nested, &placed, below.placed()) {
+            if let (true, Some(placed), Some(write)) = (rowset.is_nested(), &placed, below.placed()) {
                 let items = items.unwrap_or_else(|| Flow::new(RecordBatch::new_empty(write.schema.clone())));
                 chapters.push((child, written.chapters(placed, column, &inner, items, rowset.mode)?));
             }
@@ -119,62 +114,17 @@ impl Pass<'_, '_> {
         self.copied.iter().flat_map(|origins| origins.values()).for_each(|&row| copied.set_bit(row as usize, true));
         copied.finish()
     }
-
-    /// Rows that have chapters, or go into one, are only held here, and written on the way back up.
-    pub fn write(&mut self, index: usize, write: &Write, flow: &Flow) -> Result<(), Stop> {
-        let (set, job) = (self.plan.set, self.pump.plan.job);
-        let step = &set.steps[index];
-        let (StepKind::Write(destination) | StepKind::Nest(destination)) = step.kind else { return Ok(()) };
-        let is_nested = matches!(step.kind, StepKind::Nest(_));
-        let sink = self.pump.plan.sinks.get(&destination);
-        let mut faults = sink.map_or(Ok(Vec::new()), |sink| sink.destination.refusals(&flow.rows))?;
-        if is_nested || !write.keys.is_empty() {
-            let orphans = self.written_parents(flow).into_iter().enumerate().filter(|&(_, parent)| parent == NO_ROW);
-            let message = "no parent that was written has this row in its chapter, so it has no place; in \
-                           `hierarchical` mode such rows are left out";
-            faults.extend(orphans.map(|(row, _)| Fault {
-                row,
-                code: FaultCode::Orphan,
-                column: None,
-                message: message.into(),
-            }));
-        }
-        let good = self.screen(&step.component, false, flow, faults)?;
-        let mut columns = flow.rows.columns().to_vec();
-        if let Some(parents) = self.parents.filter(|parents| !write.keys.is_empty() && !parents.columns.is_empty()) {
-            let keys: Vec<ArrayRef> = write.keys.iter().map(|&position| parents.columns[position].clone()).collect();
-            columns.extend(rows::take_or_null(&keys, &self.written_parents(flow))?);
-        }
-        if good.as_ref().is_some_and(|good| good.count_set_bits() == 0) {
-            return Ok(());
-        }
-        let accepted = flow.choose(&columns, &write.without_chapters, good.as_ref())?;
-        if write.chapters.is_empty() && !is_nested {
-            self.pump.writers.write(destination, &accepted.rows)?;
-        }
-        // To discard some rows is to drop them. To discard all is to want only their children.
-        let discards = |destination: usize| matches!(job.destinations[destination].kind, DestinationKind::Discard);
-        let mut good_writes = set.writes().filter(|(step, _)| !set.outputs[step.inputs[0]].carries_rejects);
-        if !set.outputs[step.inputs[0]].carries_rejects
-            && (!discards(destination) || good_writes.all(|(_, to)| discards(to)))
-        {
-            self.copied.push(accepted.origins.clone());
-        }
-        self.placed = self.plan.placed().map(|_| accepted);
-        Ok(())
-    }
-
-    /// For each row, where its parent is among the rows that the parents' set wrote, or `NO_ROW`.
-    fn written_parents(&self, flow: &Flow) -> Vec<u32> {
-        let position = |&row: &u32| match (&self.level.above, self.parents) {
-            (Some((_, parents)), Some(written)) => written.positions[parents[row as usize] as usize],
-            _ => NO_ROW,
-        };
-        flow.origins.values().iter().map(position).collect()
-    }
 }
 
 impl Written {
+    fn new(placed: Option<&Flow>, count: usize) -> Self {
+        let mut positions = vec![NO_ROW; count];
+        for (row, &origin) in placed.iter().flat_map(|placed| placed.origins.values().iter().enumerate().rev()) {
+            positions[origin as usize] = row as u32;
+        }
+        Self { rows: placed.map(|placed| placed.rows.clone()), positions }
+    }
+
     /// A column of `items` for the `placed` rows. It is NULL where the source's was.
     fn chapters(&self, placed: &Flow, stored: &ArrayRef, inner: &Level, items: Flow, mode: Mode) -> Result<ArrayRef> {
         let parents = inner.above.as_ref().map_or(&[][..], |(_, parents)| parents);

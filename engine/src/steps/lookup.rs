@@ -31,6 +31,8 @@ pub struct Lookup {
 pub struct Table {
     index: Index,
     added: Vec<ArrayRef>,
+    /// The most bytes that it adds to a row.
+    pub widest: usize,
 }
 
 /// An exchange, and the names of a table's pieces and its channel.
@@ -109,7 +111,8 @@ impl Lookup {
         let rows = concat_batches(&self.kept_schema, &batches).map_err(Error::data)?;
         drop(batches);
         let index = Index::new(self.kept_key.of(&rows)?, 0..rows.num_rows() as u32)?;
-        let table = Arc::new(Table { index, added: rows.columns()[self.kept_key.columns.len()..].to_vec() });
+        let added = rows.columns()[self.kept_key.columns.len()..].to_vec();
+        let table = Arc::new(Table { index, widest: added.iter().map(rows::widest).sum(), added });
         tables.insert(id, table.clone());
         Ok(table)
     }

@@ -6,7 +6,7 @@ mod convert;
 mod derive;
 mod filter;
 pub mod lookup;
-mod script;
+pub mod script;
 mod split;
 pub mod union;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use rowpump_connector::schema;
-use rowpump_job::{Component, Error, Result, Type, find_column};
+use rowpump_job::{Component, Error, Result, find_column};
 
 use super::Compiled;
 use crate::keys::{as_type, common_type};
@@ -29,10 +29,10 @@ impl Union {
                     fields.push(Field::clone(field).with_nullable(true).into());
                     return fields.len() - 1;
                 };
-                match common_type(&fields[place], field).or_else(|| as_text(&fields[place], field)) {
+                match common_type(&fields[place], field) {
                     Some(shared) => fields[place] = shared,
                     None => problems.push(component.at.problem(format!(
-                        "`{}` is {} in `{name}`, but {} before it; `convert` them to one type",
+                        "`{}` is {} in `{name}`, but {} before it; declare one type for both under `columns`, or `convert` them",
                         field.name(),
                         schema::type_name(field),
                         schema::type_name(&fields[place])
@@ -64,12 +64,4 @@ impl Union {
         let columns = self.schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
         schema::batch(&self.schema, columns, rows.num_rows())
     }
-}
-
-/// Had the values been in one file, text is what would have been inferred.
-fn as_text(one: &FieldRef, other: &FieldRef) -> Option<FieldRef> {
-    let could_be_text = |field: &FieldRef| {
-        field.data_type().is_string() || (schema::inference(field).is_some() && !field.data_type().is_nested())
-    };
-    (could_be_text(one) && could_be_text(other)).then(|| schema::field(one.name(), Type::Text).into())
 }

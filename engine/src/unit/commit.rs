@@ -45,7 +45,7 @@ impl Engine {
 
     pub(super) fn move_part(&self, spec: &JobSpec, attempt: &str, order: &Move) -> Result<Receipt> {
         let part = order.part.as_ref().ok_or_else(|| Error::internal("a move has no part"))?;
-        let mut bytes = self.registry.shelf.fetch(&spec.staging(part.destination), &piece(part), 0..part.bytes)?;
+        let mut bytes = self.registry.outputs.fetch(&spec.staging(part.destination), &piece(part), 0..part.bytes)?;
         let name = format!("{}{attempt}", Piece::MOVED);
         let delivery =
             Delivery { job: Some(spec.clone()), destination: part.destination, piece: name.clone(), is_final: true };

@@ -1,8 +1,6 @@
 //! The unit that looks at a family's sources, and cuts its work into splits.
 
-use std::sync::Arc;
-
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use prost::Message;
 use rowpump_connector::{self as connector, Source, schema};
 use rowpump_job::{self as job, Family, Job, Result};
@@ -13,8 +11,7 @@ use rowpump_proto::{Describe, Description, Itinerary, Layout, Widening, decode};
 use super::numbered;
 use crate::Engine;
 use crate::exchange::Unshared;
-use crate::plan::{Inlet, Plan, Way, chapters};
-use crate::pump::rejects;
+use crate::plan::{Inlet, Plan, Way, chapters, unwritten_schema};
 
 /// How much of its sources' files one partition of a join stands for. In memory it is a few times more.
 const PARTITION_BYTES: u64 = 8 << 20;
@@ -58,8 +55,7 @@ impl Engine {
             // destinations get no columns, since they get no rows either.
             Err(_) if may_be_empty(family, &survey.sources) => {
                 for &destination in &family.destinations {
-                    let takes_rejects = job.sets().any(|set| job.exception_file(set) == Some(destination));
-                    let columns = if takes_rejects { rejects::exception_schema() } else { Arc::new(Schema::empty()) };
+                    let columns = unwritten_schema(job, destination);
                     survey.description.schemas.insert(destination as u32, schema::encode(&columns)?);
                 }
                 Ok(survey)

@@ -38,7 +38,12 @@ impl Declarations {
         for (index, Declaration { keys, first_seen }) in self.0.iter().enumerate() {
             let Some((name, parents)) = keys.split_last() else { continue };
             let object = parents.iter().try_fold(&mut *columns, |members, key| {
-                if let Shape::Object(inner) = members.0.get_mut(key)?.shape.innermost() { Some(inner) } else { None }
+                let shape = &mut members.0.get_mut(key)?.shape;
+                // Of a key that has only been NULL, there is no telling whether it would hold an array.
+                if matches!(shape, Shape::Array(_)) && *shape.innermost() == Shape::Nothing {
+                    *shape.innermost() = Shape::Object(Members::default());
+                }
+                if let Shape::Object(inner) = shape.innermost() { Some(inner) } else { None }
             });
             if let Some(object) = object {
                 let first_seen = first_seen.unwrap_or(Place(usize::MAX, index as u64));

@@ -5,20 +5,17 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::basic::Type as PhysicalType;
-use rowpump_connector::schema::{self, type_name};
-use rowpump_connector::values::Reading;
-use rowpump_job::{self as job, Error, Result};
+use rowpump_connector::schema;
+use rowpump_job::{self as job, Result};
 use serde::{Deserialize, Serialize};
 
 use super::footer::OpenFile;
-use crate::format::{Input, column_order, declared_positions};
+use crate::format::Input;
+use crate::format::typed::Columns;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Layout {
-    /// The files' columns, encoded.
-    stored: Vec<u8>,
-    /// For each of the source's `columns`, its index among those.
-    declared: Vec<usize>,
+    pub columns: Columns,
     /// The names of the columns that hold INT96 timestamps.
     pub int96: Vec<String>,
     /// INT96 has nanoseconds and any year. Arrow has one or the other, so the data decides.
@@ -27,54 +24,13 @@ pub struct Layout {
 
 impl Layout {
     pub fn of(source: &job::Source, files: &[Input]) -> Result<Option<Self>> {
-        let Some((first, others)) = files.split_first() else { return Ok(None) };
-        let (stored, int96) = columns_of(first)?;
-        let names = schema::names(&stored);
-        let declared = declared_positions(source, &names, &first.name)?;
-        let mut fields: Vec<Field> = stored.fields().iter().map(|field| Field::clone(field)).collect();
-        for file in others {
-            let (other, _) = columns_of(file)?;
-            for (index, position) in column_order(&names, &schema::names(&other), &file.name)?.into_iter().enumerate() {
-                let (field, found) = (&mut fields[index], other.field(position));
-                // A file in which a column is all NULL may have no type for it.
-                if field.data_type().is_null() {
-                    *field = found.clone().with_name(field.name()).with_nullable(true);
-                }
-                if found.data_type() != field.data_type() && !found.data_type().is_null() && !declared.contains(&index)
-                {
-                    return Err(Error::data(format!(
-                        "`{}` is {} in {} but {} in {}; declare its type under `columns`",
-                        field.name(),
-                        type_name(field),
-                        first.name,
-                        type_name(found),
-                        file.name
-                    )));
-                }
-                field.set_nullable(field.is_nullable() || found.is_nullable());
-            }
-        }
-        Ok(Some(Self { stored: schema::encode(&Schema::new(fields))?, declared, int96, int96_as_micros: false }))
-    }
-
-    /// How to read each column whose type the job declares.
-    pub fn readings(&self, source: &job::Source, schema: &Schema) -> Vec<Option<Reading>> {
-        let mut readings = vec![None; schema.fields().len()];
-        for (column, &index) in source.columns.iter().zip(&self.declared) {
-            readings[index] = Some(Reading::declared(schema.field(index).name(), column));
-        }
-        readings
+        let Some(columns) = Columns::of(source, files, |file| Ok(columns_of(file)?.0))? else { return Ok(None) };
+        Ok(Some(Self { columns, int96: columns_of(&files[0])?.1, int96_as_micros: false }))
     }
 
     pub fn schema(&self, source: &job::Source) -> Result<SchemaRef> {
-        let mut stored = schema::decode(&self.stored)?;
-        if self.int96_as_micros {
-            stored = with_micros(&stored, &self.int96);
-        }
-        let fields = self.readings(source, &stored).into_iter().zip(stored.fields());
-        let fields =
-            fields.map(|(reading, stored)| reading.map_or_else(|| stored.clone(), |reading| reading.field().into()));
-        Ok(Arc::new(Schema::new(fields.collect::<Vec<_>>())))
+        let schema = self.columns.schema(source)?;
+        Ok(if self.int96_as_micros { with_micros(&schema, &self.int96) } else { schema })
     }
 }
 
@@ -92,14 +48,7 @@ pub fn columns_of(file: &Input) -> Result<(SchemaRef, Vec<String>)> {
 
 /// The field with another type for each of its leaves.
 pub fn map_types(field: &FieldRef, leaf: &impl Fn(&DataType) -> DataType) -> FieldRef {
-    let data_type = match field.data_type() {
-        DataType::List(item) => DataType::List(map_types(item, leaf)),
-        DataType::LargeList(item) => DataType::LargeList(map_types(item, leaf)),
-        DataType::Map(entry, sorted) => DataType::Map(map_types(entry, leaf), *sorted),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| map_types(field, leaf)).collect()),
-        other => leaf(other),
-    };
-    Field::clone(field).with_data_type(data_type).into()
+    schema::map_fields(field, &|field| Field::clone(&field).with_data_type(leaf(field.data_type()))).into()
 }
 
 /// The schema with microseconds for the nanoseconds in these columns, however deep.

@@ -21,13 +21,12 @@ use std::ops::Range;
 
 use arrow::datatypes::SchemaRef;
 use parquet::errors::ParquetError;
-use rowpump_connector::schema::type_name;
 use rowpump_connector::{Encoder, Reader, Scan, Stage};
 use rowpump_job::{self as job, Error, Result};
 
 use self::footer::OpenFile;
 use self::layout::Layout;
-use crate::format::{Format, Input, Stretch, pack, unpack};
+use crate::format::{Format, Input, Stretch, pack, typed, unpack};
 use crate::store::Assembly;
 
 pub struct Parquet;
@@ -81,14 +80,7 @@ impl Format for Parquet {
     }
 
     fn difference(&self, _: &job::File, schema: &SchemaRef, part: &Input) -> Result<Option<String>> {
-        let describe = |schema: SchemaRef| {
-            schema.fields().iter().map(|field| format!("`{}` {}", field.name(), type_name(field))).collect::<Vec<_>>()
-        };
-        let (new, old) = (describe(writer::stored_schema(schema)), describe(layout::columns_of(part)?.0));
-        let index = (0..new.len().max(old.len())).find(|&index| new.get(index) != old.get(index));
-        let column =
-            |columns: &[String], index: usize| columns.get(index).cloned().unwrap_or_else(|| "no column".into());
-        Ok(index.map(|index| format!("these rows have {} where it has {}", column(&new, index), column(&old, index))))
+        Ok(typed::difference(&writer::stored_schema(schema), &layout::columns_of(part)?.0))
     }
 
     fn encoder(

@@ -2,21 +2,22 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayData, RecordBatch, new_null_array};
-use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use arrow::array::{Array, ArrayData, RecordBatch};
+use arrow::datatypes::{DataType, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::file::metadata::RowGroupMetaData;
-use rowpump_connector::values::{Reading, RowRenderer, convert};
-use rowpump_connector::{Chunk, Extent, Origin, Reader, Scan, schema};
+use rowpump_connector::values::RowRenderer;
+use rowpump_connector::{Chunk, Extent, Origin, Reader, Scan};
 use rowpump_job::{self as job, Error, Result, catch_panic};
 
 use super::footer::{Chunks, OpenFile};
 use super::layout::{Layout, with_micros};
 use super::{damaged, failure};
-use crate::format::{Input, column_order, pack, unpack};
+use crate::format::typed::Conversion;
+use crate::format::{Input, pack, unpack};
 
 const BATCH_ROWS: u64 = 8192;
 const BATCH_BYTES: u64 = 2 << 20;
@@ -30,9 +31,7 @@ pub struct ParquetReader {
     other_unit: Option<(ArrowReaderMetadata, Vec<usize>)>,
     layout: Layout,
     is_widened: bool,
-    schema: SchemaRef,
-    /// For each of the source's columns, its place in the file and its declared type.
-    columns: Vec<(usize, Option<Reading>)>,
+    conversion: Conversion,
     groups: Range<usize>,
     batches: Option<(ParquetRecordBatchReader, Option<ParquetRecordBatchReader>)>,
     wanted: Range<u64>,
@@ -64,8 +63,7 @@ impl ParquetReader {
                 (0..stored.fields().len()).filter(|&index| layout.int96.contains(stored.field(index).name())).collect(),
             ));
         }
-        let schema = layout.schema(source)?;
-        let order = column_order(&schema::names(&schema), &schema::names(&stored), &file.name)?;
+        let conversion = layout.columns.conversion(source, &*layout.schema(source)?, &stored, &file.name)?;
         let OpenFile { chunks, footer } = open;
         let groups = range.start as usize..range.end.min(footer.num_row_groups() as u64) as usize;
         Ok(Self {
@@ -73,8 +71,7 @@ impl ParquetReader {
             chunks,
             metadata,
             other_unit,
-            columns: order.into_iter().zip(layout.readings(source, &schema)).collect(),
-            schema: schema::nullable(&schema),
+            conversion,
             layout,
             is_widened: false,
             rows_before: footer.row_groups().iter().take(groups.start).map(rows_of).fold(0, u64::saturating_add),
@@ -206,18 +203,7 @@ impl Reader for ParquetReader {
         else {
             return Ok(None);
         };
-        let mut faults = Vec::new();
-        let columns = self.columns.iter().zip(self.schema.fields()).map(|((position, reading), field)| match reading {
-            Some(reading) => {
-                convert(stored.schema_ref().field(*position), stored.column(*position), reading, &mut faults)
-            }
-            None if stored.column(*position).data_type().is_null() => {
-                Ok(new_null_array(field.data_type(), stored.num_rows()))
-            }
-            None => Ok(stored.column(*position).clone()),
-        });
-        let rows = schema::batch(&self.schema, columns.collect::<Result<_>>()?, stored.num_rows())?;
-        Ok(Some(Chunk { rows, faults, dropped: 0 }))
+        self.conversion.chunk(&stored).map(Some)
     }
 
     fn origin(&self, row: usize) -> Origin<'_> {

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::piece;
 use crate::format::{self, pack, unpack};
-use crate::store::{BlobReader, STAGING_START, Store, in_parallel};
+use crate::store::{BlobReader, Store, in_parallel};
 use crate::target::{FileTarget, whole_piece};
 
 /// Files are written side by side, this many or this much at a time.
@@ -71,16 +71,6 @@ impl FolderTarget {
         Ok(Self { parts: FileTarget { file, append: false, format, store: store.clone() }, folder, store })
     }
 
-    fn opened(&self, staging: &str, kind: ErrorKind) -> Result<PathBuf> {
-        for home in self.store.homes(&self.folder)? {
-            let place = home.join(format!("{STAGING_START}{staging}"));
-            if self.store.has_staging(&place)? {
-                return Ok(place);
-            }
-        }
-        Err(Error::new(kind, format!("this worker does not see the staging folder of {}", self.folder.display())))
-    }
-
     /// Where a name leads, below the folder.
     fn follow(&self, name: &str) -> Result<PathBuf> {
         let path = self.store.resolve(&self.folder.join(name))?;
@@ -131,24 +121,17 @@ impl Target for FolderTarget {
     }
 
     fn prepare(&self, staging: &str, _: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>> {
-        let (place, draft) = (self.opened(staging, ErrorKind::Environment)?, Uuid::new_v4().to_string());
+        let (place, draft) = (self.parts.opened(staging, ErrorKind::Environment)?, Uuid::new_v4().to_string());
         self.unpack(&place, pieces, &place.join(&draft))?;
         pack(&Prepared { draft, files: pieces.iter().map(|piece| piece.rows).sum() })
     }
 
     fn publish(&self, staging: &str, prepared: &[u8]) -> Result<()> {
-        let (place, Prepared { draft, files }) = (self.opened(staging, ErrorKind::Data)?, unpack(prepared)?);
+        let (place, Prepared { draft, files }) = (self.parts.opened(staging, ErrorKind::Data)?, unpack(prepared)?);
         let (note, draft) = (place.join(format!("{draft}.begun")), place.join(draft));
         let _turn = self.store.claim(&self.folder)?;
-        // After the note, what is missing from the draft has been published; before it, it has been lost.
-        let has_begun = || Ok::<_, Error>(self.store.entry(&note)?.is_some());
-        if !has_begun()? {
-            let begun = match self.store.count(&draft)? == files {
-                true => self.store.create(&note).and_then(|note| note.finish()).and_then(|_| self.store.sync(&place)),
-                false => Err(Error::data(format!("what was staged for {} has been removed", self.folder.display()))),
-            };
-            begun.or_else(|error| if has_begun()? { Ok(()) } else { Err(error) })?;
-        }
+        self.parts.begin_publishing(&note, || Ok(self.store.count(&draft)? == files))?;
+        self.store.sync(&place)?;
         self.store.merge(&draft, &self.folder)
     }
 

@@ -42,6 +42,10 @@ impl Job {
         set.errors.or(self.errors)
     }
 
+    pub fn takes_rejects(&self, destination: usize) -> bool {
+        self.sets().any(|set| self.exception_file(set) == Some(destination))
+    }
+
     /// The paths that the job writes, each with whether it only adds to what is there.
     pub fn written_paths(&self) -> impl Iterator<Item = (&Path, bool)> {
         self.destinations.iter().filter_map(|destination| match &destination.kind {

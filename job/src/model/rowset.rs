@@ -5,6 +5,21 @@ use crate::{Component, Name};
 /// The names of the chapters that lead from the top rowset to another.
 pub type RowsetPath = Vec<String>;
 
+/// A column of a nested file that is a chapter, or that has no values and so may be one.
+#[derive(Debug, Clone)]
+pub struct Chapter {
+    pub path: RowsetPath,
+    pub holds: Holds,
+}
+
+/// These numbers are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Holds {
+    Rows = 0,
+    EmptyLists = 1,
+    Nulls = 2,
+}
+
 /// The rowset that a set takes.
 #[derive(Debug, Clone, Default)]
 pub struct Rowset {
@@ -15,6 +30,8 @@ pub struct Rowset {
     pub mode: Mode,
     /// Whether its rows come from a source of their own, and not from a column of its parent.
     pub has_source: bool,
+    /// A chapter in which no row has been seen. It has no columns, and what lies below it is unknown.
+    pub is_empty: bool,
     /// For an entry of `children`: each a column of the parent, and one of its own.
     pub relate: Vec<(Name, Name)>,
     /// Where its rows enter the set.
@@ -47,4 +64,10 @@ pub struct Placing {
     pub is_nested: bool,
     /// Each a column of the parent as it is written, and one that the rows get from it unless they have it.
     pub relate: Vec<(Name, Name)>,
+}
+
+impl Rowset {
+    pub fn is_nested(&self) -> bool {
+        self.placing.as_ref().is_some_and(|placing| placing.is_nested)
+    }
 }

@@ -1,26 +1,15 @@
-//! Scans a source's rowsets by recursive descent, and matches sets and destinations with them by position.
+//! Matches sets and destinations with a source's rowsets, by position.
 
 use super::all;
 use super::fields::Reader;
+use super::scan::{self, Scanned};
 use super::set::SetDraft;
-use super::source::SourceDraft;
-use super::tree::{DestinationNode, SourceNode, Trees};
+use super::tree::{DestinationNode, Trees};
 use super::wiring::{Draft, StepDraft};
-use crate::{Mode, Name, Place, Placing, Rowset, RowsetPath, Set, StepKind, find_column};
+use crate::{Chapter, Mode, Name, Place, Placing, Rowset, Set, StepKind, find_column};
 
-/// A rowset, and what it has been matched with so far. Its parent is an index into the scan.
-struct Scanned {
-    rowset: Rowset,
-    at: Place,
-    source: Option<SourceDraft>,
-    set: Option<SetDraft>,
-}
-
-impl Scanned {
-    fn has_own_destinations(&self) -> bool {
-        self.set.as_ref().is_some_and(|set| !set.writes.is_empty())
-    }
-}
+const ON_NESTED_FILES: &str = "\nA chapter is a column that always holds lists of objects. If its first rows may come late, \
+                               or not at all, list it under the source's `children`, as `{name: …}`.";
 
 impl Reader {
     pub fn bind(
@@ -28,30 +17,27 @@ impl Reader {
         trees: Trees,
         drafts: Vec<SetDraft>,
         job_has_errors: bool,
-        chapters: Option<&[RowsetPath]>,
+        chapters: Option<&[Chapter]>,
     ) -> Option<Vec<Set>> {
-        let mut scan = Vec::new();
-        scan_source(&trees.source, RowsetPath::new(), None, chapters.unwrap_or_default(), &mut scan);
+        let mut scan = scan::rowsets(&trees, &drafts, chapters.unwrap_or_default());
         let is_known = chapters.is_some() || trees.source.is_flat();
         if is_known {
-            self.match_sets(&mut scan, drafts, trees.destination.is_some())?;
-            self.match_destination(&mut scan, trees.destination.as_ref())?;
+            let hint = if trees.source.is_flat() { "" } else { ON_NESTED_FILES };
+            self.match_sets(&mut scan, drafts, trees.destination.is_some(), hint)?;
+            self.match_destination(&mut scan, trees.destination.as_ref(), hint)?;
         } else {
             // Unmatched, each set can still be checked by itself.
-            let unmatched =
-                |set: SetDraft| Scanned { rowset: Rowset::default(), at: set.at, source: None, set: Some(set) };
-            scan.extend(drafts.into_iter().map(unmatched));
+            scan.extend(drafts.into_iter().map(|set| Scanned { at: set.at, set: Some(set), ..Scanned::default() }));
         }
-        let mut names: Vec<String> = scan
-            .iter()
-            .flat_map(|scanned| &scanned.set)
-            .flat_map(|set| &set.name)
-            .map(|name| name.text.clone())
-            .collect();
-        let sets = all(scan.into_iter().map(|Scanned { rowset, at, source, set }| {
+        let named = scan.iter().flat_map(|scanned| &scanned.set).flat_map(|set| &set.name);
+        let mut names: Vec<String> = named.map(|name| name.text.clone()).chain([String::new()]).collect();
+        let sets = all(scan.into_iter().enumerate().map(|(index, scanned)| {
+            let choices = [scanned.rowset.name.clone(), scanned.full_name()];
+            let Scanned { rowset, at, source, set } = scanned;
             let mut set = set.unwrap_or(SetDraft { at, ..SetDraft::default() });
             if set.name.is_none() {
-                let text = if names.contains(&rowset.name) { full_name(&rowset) } else { rowset.name.clone() };
+                let numbered = (index + 1..).map(|number| format!("set_{number}"));
+                let text = choices.into_iter().chain(numbered).find(|name| !names.contains(name))?;
                 names.push(text.clone());
                 set.name = Some(Name { text, at });
             }
@@ -65,10 +51,23 @@ impl Reader {
     }
 
     /// A set that names no rowset takes the one after the previous set's.
-    fn match_sets(&mut self, scan: &mut [Scanned], drafts: Vec<SetDraft>, has_destination: bool) -> Option<()> {
-        let drawing = format!("The source's rowsets are:\n{}", side_by_side(&draw_source(scan), &[]));
-        let names: Vec<String> = scan.iter().map(|scanned| full_name(&scanned.rowset)).collect();
-        let is_by_position = drafts.iter().any(|set| set.rowset.is_none());
+    fn match_sets(
+        &mut self,
+        scan: &mut [Scanned],
+        drafts: Vec<SetDraft>,
+        has_destination: bool,
+        hint: &str,
+    ) -> Option<()> {
+        let drawing = format!("The source's rowsets are:\n{}{hint}", side_by_side(&draw_source(scan), &[]));
+        let names: Vec<String> = scan.iter().map(Scanned::full_name).collect();
+        if let Some(twin) = (1..scan.len()).find(|&index| names[1..index].contains(&names[index])) {
+            return self.refuse(scan[twin].at, format!("two rowsets are named `{}`. {drawing}", names[twin]));
+        }
+        // With too few sets, a day on which one chapter is missing would move them on to its siblings.
+        let could_shift = scan.iter().skip(1).any(|scanned| scanned.source.is_none())
+            && (1..scan.len()).any(|index| scan[index].rowset.parent != Some(index - 1))
+            && drafts.iter().skip(1).any(|set| set.rowset.is_none());
+        let needs_all = could_shift || (!has_destination && drafts.iter().any(|set| set.rowset.is_none()));
         let mut next = 0;
         for set in drafts {
             let index = match &set.rowset {
@@ -83,12 +82,8 @@ impl Reader {
                 }
                 None => next,
             };
-            let is_named_for = |scanned: &Scanned| {
-                set.name.as_ref().is_some_and(|name| name.text.eq_ignore_ascii_case(&scanned.rowset.name))
-            };
-            if let Some(other) = scan.iter().position(is_named_for)
-                && set.rowset.is_none()
-                && !is_named_for(&scan[index])
+            if let Some(other) =
+                set.name.as_ref().filter(|_| set.rowset.is_none()).and_then(|name| namesake(scan, index, name))
             {
                 let (taken, other) = (&names[index], &names[other]);
                 let cause = format!("by its position this set takes `{taken}`, but it is named like `{other}`");
@@ -100,17 +95,17 @@ impl Reader {
             }
             (scan[index].set, next) = (Some(set), index + 1);
         }
-        match scan.iter().position(|scanned| scanned.set.is_none()).filter(|_| is_by_position && !has_destination) {
+        match scan.iter().position(|scanned| scanned.set.is_none()).filter(|_| needs_all) {
             Some(left) => {
                 let advice = "add a set for it, or have every set name its `rowset`";
-                let message = format!("no set takes `{}`, so its rows would vanish; {advice}. {drawing}", names[left]);
+                let message = format!("no set takes `{}`; {advice}. {drawing}", names[left]);
                 self.refuse(scan[left].at, message)
             }
             None => Some(()),
         }
     }
 
-    fn match_destination(&mut self, scan: &mut [Scanned], top: Option<&DestinationNode>) -> Option<()> {
+    fn match_destination(&mut self, scan: &mut [Scanned], top: Option<&DestinationNode>, hint: &str) -> Option<()> {
         let Some(top) = top else {
             let lacking = scan.iter().flat_map(|scanned| &scanned.set).find(|set| set.writes.is_empty());
             return lacking.map_or(Some(()), |set| {
@@ -120,20 +115,20 @@ impl Reader {
         let mut drawn = Vec::new();
         draw_destination(top, 0, &mut drawn);
         let drawing = side_by_side(&draw_source(scan), &drawn);
-        place(scan, 0, top).map_err(|(at, cause)| self.note(at, format!("{cause}:\n{drawing}"))).ok()
+        place(scan, 0, top).map_err(|(at, cause)| self.note(at, format!("{cause}:\n{drawing}{hint}"))).ok()
     }
 
     /// A query makes new rows, which belong to no parent and have no chapters.
     fn check_queries(&mut self, sets: &[Set]) {
         for (index, set) in sets.iter().enumerate() {
-            let is_nested = |rowset: &Rowset| rowset.placing.as_ref().is_some_and(|placing| placing.is_nested);
+            let is_tied = |rowset: &Rowset| rowset.placing.iter().any(|to| to.is_nested || !to.relate.is_empty());
             let mut children = sets.iter().flat_map(|set| &set.rowset).filter(|rowset| rowset.parent == Some(index));
-            let is_linked = set.rowset.as_ref().is_some_and(is_nested)
-                || children.any(|child| child.mode == Mode::Hierarchical || is_nested(child));
+            let is_linked = set.rowset.as_ref().is_some_and(is_tied)
+                || children.any(|child| child.mode == Mode::Hierarchical || is_tied(child));
             for step in set.steps.iter().filter(|step| is_linked && matches!(step.kind, StepKind::Sql(_))) {
                 self.note(
                     step.component.at,
-                    "`sql` makes new rows, so it cannot stand in a set whose rows are nested or have hierarchical \
+                    "`sql` makes new rows, so it cannot stand in a set whose rows are tied to their parents or their \
                      children; write the rows to a file, and query that in a set that comes `after`",
                 );
             }
@@ -141,35 +136,9 @@ impl Reader {
     }
 }
 
-fn scan_source(
-    node: &SourceNode,
-    path: RowsetPath,
-    parent: Option<usize>,
-    chapters: &[RowsetPath],
-    scan: &mut Vec<Scanned>,
-) {
-    let (index, name, relate) = (scan.len(), node.name.text.clone(), node.relate.clone());
-    let rowset = Rowset { name, path: path.clone(), parent, has_source: true, relate, ..Rowset::default() };
-    scan.push(Scanned { rowset, at: node.name.at, source: Some(node.source.clone()), set: None });
-    scan_chapters(index, chapters, scan);
-    for child in &node.children {
-        scan_source(child, [&path[..], std::slice::from_ref(&child.name.text)].concat(), Some(index), chapters, scan);
-    }
-}
-
-fn scan_chapters(parent: usize, chapters: &[RowsetPath], scan: &mut Vec<Scanned>) {
-    for path in chapters {
-        if let Some((name, _)) = path.split_last().filter(|(_, above)| *above == scan[parent].rowset.path) {
-            let rowset = Rowset { name: name.clone(), path: path.clone(), parent: Some(parent), ..Rowset::default() };
-            scan.push(Scanned { rowset, at: scan[parent].at, source: None, set: None });
-            scan_chapters(scan.len() - 1, chapters, scan);
-        }
-    }
-}
-
 /// Gives a rowset, and those below it, their places in the destination.
 fn place(scan: &mut [Scanned], index: usize, node: &DestinationNode) -> Result<(), (Place, String)> {
-    let (at, name) = (node.name.at, full_name(&scan[index].rowset));
+    let (at, name) = (node.name.at, scan[index].full_name());
     if !scan[index].has_own_destinations() {
         let needs_parent = node.is_nested || !node.relate.is_empty();
         if needs_parent && scan[index].rowset.parent.is_some_and(|parent| scan[parent].rowset.placing.is_none()) {
@@ -187,6 +156,9 @@ fn place(scan: &mut [Scanned], index: usize, node: &DestinationNode) -> Result<(
     }
 
     let children: Vec<usize> = (index..scan.len()).filter(|&child| scan[child].rowset.parent == Some(index)).collect();
+    if scan[index].rowset.is_empty {
+        return Ok(());
+    }
     let different = (at, "the source and the destination are trees of different shapes".to_owned());
     let Some(nodes) = &node.children else {
         let chapter = node.any_chapter();
@@ -199,19 +171,24 @@ fn place(scan: &mut [Scanned], index: usize, node: &DestinationNode) -> Result<(
         return Err(different);
     }
     for (&child, node) in children.iter().zip(nodes) {
-        let is_namesake = |other: usize| scan[other].rowset.name.eq_ignore_ascii_case(&node.name.text);
-        if !is_namesake(child) && (0..scan.len()).any(is_namesake) {
+        if let Some(other) = namesake(scan, child, &node.name) {
             let cause = "rowsets are matched by position, and the source has";
-            return Err((node.name.at, format!("{cause} `{}` in another place", node.name.text)));
+            return Err((node.name.at, format!("{cause} `{}` in another place", scan[other].rowset.name)));
         }
         place(scan, child, node)?;
     }
     Ok(())
 }
 
-/// As `rowset` takes it.
-fn full_name(rowset: &Rowset) -> String {
-    if rowset.path.is_empty() { rowset.name.clone() } else { rowset.path.join(".") }
+/// Another rowset that a name speaks of, if it does not speak of this one. Between siblings a word of it is enough.
+fn namesake(scan: &[Scanned], own: usize, name: &Name) -> Option<usize> {
+    let words =
+        |text: &str| format!(" {} ", text.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), " "));
+    let speaks_of = |&other: &usize| match (words(&name.text), words(&scan[other].rowset.name)) {
+        (name, rowset) if scan[other].rowset.parent == scan[own].rowset.parent => name.contains(&rowset),
+        (name, rowset) => name == rowset,
+    };
+    (0..scan.len()).find(speaks_of).filter(|_| !speaks_of(&own))
 }
 
 fn draw_source(scan: &[Scanned]) -> Vec<String> {

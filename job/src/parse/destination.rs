@@ -118,8 +118,7 @@ impl Reader {
         let mut epochs = vec![None; job.destinations.len()];
         for (epoch, families) in job.epochs.iter().enumerate() {
             for &destination in families.iter().flat_map(|&family| &job.families[family].destinations) {
-                let takes_rejects = job.sets().any(|set| job.exception_file(set) == Some(destination));
-                epochs[destination] = (!takes_rejects).then_some(epoch);
+                epochs[destination] = (!job.takes_rejects(destination)).then_some(epoch);
             }
         }
         for (index, destination) in job.destinations.iter().enumerate() {

@@ -5,7 +5,7 @@ use super::fields::{Fields, Reader};
 use super::set::SetDraft;
 use super::tree::Trees;
 use crate::yaml::{Value, Yaml};
-use crate::{Destination, DestinationKind, Family, Name, RowsetPath, StepKind};
+use crate::{Chapter, Destination, DestinationKind, Family, Name, StepKind};
 
 impl Reader {
     /// The families, and the epochs in which they run.
@@ -14,7 +14,7 @@ impl Reader {
         fields: &mut Fields,
         job_name: &str,
         job_has_errors: bool,
-        chapters: Option<&[RowsetPath]>,
+        chapters: Option<&[Chapter]>,
     ) -> Option<(Vec<Family>, Vec<Vec<usize>>)> {
         let mode = self.optional(fields, "mode", Self::mode).unwrap_or_default();
         let listed = fields.take("sets");
@@ -56,13 +56,13 @@ impl Reader {
         trees: Option<Trees>,
         mut drafts: Vec<SetDraft>,
         job_has_errors: bool,
-        chapters: Option<&[RowsetPath]>,
+        chapters: Option<&[Chapter]>,
     ) -> Option<Family> {
         let kinds = || drafts.iter().flat_map(|set| set.steps.iter().chain(&set.writes)).map(|step| &step.kind);
         let own = kinds().filter_map(|kind| if let StepKind::Write(index) = kind { Some(*index) } else { None });
         let mut destinations: Vec<usize> = own.chain(drafts.iter().flat_map(|set| set.errors)).collect();
         let has_phases = kinds().any(|kind| matches!(kind, StepKind::Lookup(_) | StepKind::Sql(_)))
-            || trees.as_ref().is_some_and(|trees| !trees.source.children.is_empty());
+            || trees.as_ref().is_some_and(|trees| trees.source.children.iter().any(|child| child.source.is_some()));
         let (name, sets) = match trees {
             Some(trees) => {
                 destinations.extend(trees.destinations.clone());

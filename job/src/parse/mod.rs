@@ -7,6 +7,7 @@ mod family;
 mod fields;
 mod file;
 mod passwords;
+mod scan;
 mod script;
 mod set;
 mod source;
@@ -19,7 +20,7 @@ use std::path::PathBuf;
 
 use self::fields::Reader;
 use crate::yaml::{self, Value, Yaml};
-use crate::{DestinationKind, ErrorLimit, Job, Place, Problem, Result, RowsetPath, suggestion};
+use crate::{Chapter, DestinationKind, ErrorLimit, Job, Place, Problem, Result, suggestion};
 
 /// A job file and everything else that its meaning depends on.
 #[derive(Debug, Clone, Default)]
@@ -31,7 +32,7 @@ pub struct JobText {
     pub run_id: String,
     /// The chapters of the files of the job's own `source`, in order. Until they are known, no set is matched
     /// with a rowset of a file that could have any.
-    pub chapters: Option<Vec<RowsetPath>>,
+    pub chapters: Option<Vec<Chapter>>,
 }
 
 impl JobText {
@@ -51,7 +52,7 @@ impl Job {
     }
 
     /// The job once its source's chapters are known.
-    pub fn with_chapters(&self, chapters: Vec<RowsetPath>) -> Result<Self> {
+    pub fn with_chapters(&self, chapters: Vec<Chapter>) -> Result<Self> {
         Self::parse(&JobText { chapters: Some(chapters), ..self.text.clone() })
     }
 

@@ -20,7 +20,8 @@ pub struct Trees {
 
 pub struct SourceNode {
     pub name: Name,
-    pub source: SourceDraft,
+    /// Unset for a chapter of its parent's file.
+    pub source: Option<SourceDraft>,
     pub relate: Vec<(Name, Name)>,
     pub children: Vec<SourceNode>,
 }
@@ -41,11 +42,17 @@ pub struct DestinationNode {
 impl SourceNode {
     /// Whether its files' chapters are known without opening them.
     pub fn is_flat(&self) -> bool {
-        self.source.source.file.format == Some(Format::Csv) && self.children.iter().all(Self::is_flat)
+        self.source.as_ref().is_some_and(|own| own.source.file.format == Some(Format::Csv))
+            && self.children.iter().all(Self::is_flat)
     }
 }
 
 impl DestinationNode {
+    /// Itself, and all that the job lists below it.
+    pub fn all(&self) -> Vec<&Self> {
+        [self].into_iter().chain(self.children.iter().flatten().flat_map(Self::all)).collect()
+    }
+
     /// A child that the job does not list.
     pub fn any_chapter(&self) -> Self {
         Self {
@@ -70,6 +77,9 @@ impl Reader {
 
     fn source_node(&mut self, yaml: &Yaml, is_child: bool) -> Option<SourceNode> {
         let mut fields = self.fields(yaml, if is_child { "an entry of `children`" } else { "a source" })?;
+        if is_child && fields.peek("file").or(fields.peek("relate")).is_none() {
+            return self.chapter_node(fields);
+        }
         let source = self.source_keys(&mut fields);
         let name = self.optional(&mut fields, "name", Self::component_name);
         let relate = if is_child { self.required(&mut fields, "relate", Self::relate) } else { Some(Vec::new()) };
@@ -85,7 +95,21 @@ impl Reader {
             None => Name { text: if stem.is_empty() { "source" } else { stem }.into(), at: yaml.at },
             Some(name) => name,
         };
-        Some(SourceNode { name, source, relate: relate?, children })
+        Some(SourceNode { name, source: Some(source), relate: relate?, children })
+    }
+
+    fn chapter_node(&mut self, mut fields: Fields) -> Option<SourceNode> {
+        // Asked for only so that a misspelling of it gets its hint.
+        fields.take("file");
+        let name = self.required(&mut fields, "name", Self::name);
+        let children = fields.take("children").map(|children| self.items(children)).unwrap_or_default();
+        let children = all(children.iter().map(|child| self.source_node(child, true)));
+        self.finish(fields);
+        if let Some(related) = children.iter().flatten().find(|child| child.source.is_some()) {
+            return self
+                .refuse(related.name.at, "only a rowset with a `file` can have children with files of their own");
+        }
+        Some(SourceNode { name: name?, source: None, relate: Vec::new(), children: children? })
     }
 
     fn relate(&mut self, yaml: &Yaml) -> Option<Vec<(Name, Name)>> {

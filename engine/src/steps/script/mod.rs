@@ -39,6 +39,11 @@ pub struct Script {
     runner: RefCell<Runner>,
 }
 
+/// All that can be checked without knowing the columns.
+pub fn check_syntax(script: &job::Script, component: &Component) -> Compiled<()> {
+    Interpreter::new(script, &component.name).check_syntax(script)
+}
+
 impl Script {
     pub fn new(script: &job::Script, input: &SchemaRef, job: &Job, component: &Component) -> Compiled<Self> {
         let mut interpreter = Interpreter::new(script, &component.name);
