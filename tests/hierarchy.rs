@@ -156,6 +156,13 @@ fn what_would_match_the_wrong_rows_is_refused() {
     ] {
         sandbox.run(&format!("source: {{file: shop.jsonl}}\n{rest}")).exits(2, &[cause]);
     }
+    let own = |names: [&str; 4]| names.map(|name| format!("destination: {{file: {name}.csv}}")).join(", ");
+    let swapped = format!("source: {{file: shop.jsonl}}\nsets: [{}]", own(["top", "phones", "a", "b"]));
+    sandbox.run(&swapped).exits(2, &["named like `phones`"]);
+    sandbox.write("mixed.jsonl", "{\"tags\":[],\"notes\":[{\"n\":1}]}\n{\"notes\":{\"n\":2}}\n");
+    sandbox
+        .run("source: {file: mixed.jsonl}\nsets: [{}, {name: notes}]\ndestination: {file: out.jsonl}")
+        .exits(2, &["`notes` is no chapter"]);
     for (listed, cause) in [("ordrs", "did you mean `orders`"), ("name", "`name` is no chapter")] {
         sandbox
             .run(&format!("source: {{file: shop.jsonl, children: [name: {listed}]}}\ndestination: {{file: out.jsonl}}"))
@@ -241,6 +248,24 @@ fn nesting_and_then_flattening_gives_the_input_back() {
 }
 
 #[test]
+fn the_shortcut_gives_what_the_long_way_does() {
+    let sandbox = Sandbox::new();
+    families(&sandbox, 5, 10_000);
+    sandbox
+        .write("p.csv", sandbox.read("p.csv").lines().take(9500).map(|line| format!("{line}\n")).collect::<String>());
+    for mode in ["mode: hierarchical", "errors: {file: bad.csv}"] {
+        sandbox.write("job.yaml", format!("{}\n{mode}", sandbox.read("nest.yaml")));
+        // The second has too little memory for the parents' keys.
+        let results = ["--memory 1200KB", "--memory 600KB"].map(|memory| {
+            let report =
+                sandbox.rowpump(&format!("run job.yaml --json --threads 1 --split-size 200KB {memory}")).ok().json();
+            (report["sets"].clone(), sandbox.read("nested.jsonl"), std::fs::read(sandbox.path("bad.csv")).ok())
+        });
+        assert!(results[0] == results[1], "{mode}");
+    }
+}
+
+#[test]
 fn views_and_dictionaries_are_joined_and_nested_as_their_values() {
     let sandbox = Sandbox::with(&[CUSTOMERS]);
     sandbox.python(
@@ -280,8 +305,8 @@ fn a_join_gives_the_same_file_when_a_worker_is_killed_in_each_phase() {
     let mut cluster = Cluster::start(&["w1 --split-size 8KB", "w2 --split-size 8KB"]);
     families(&cluster, 7, 1500);
     let shelf = cluster.home().join(".local/share/rowpump/workers/w1/scratch");
-    // The sources have 25 splits, and each of the two joins has 16.
-    for first_split in [2, 30, 48] {
+    // The parents have 3 splits, the other sources 22, and each of the two joins 16.
+    for first_split in [1, 12, 30] {
         let id = cluster.detach("nest.yaml");
         let is_late = |name: &String| {
             name.contains(&id)

@@ -56,6 +56,16 @@ impl Tree {
                     Some((0..count).map(|index| tree.row(random, rowset, index == 0)).collect());
             }
         }
+        // A join takes a shortcut when the top rowset's keys are distinct, and few enough for the memory.
+        if random.random_bool(0.6) {
+            let keys = (0..).map(|value| value * 5 % 29);
+            tree.rowsets[0]
+                .rows
+                .iter_mut()
+                .flatten()
+                .zip(keys)
+                .for_each(|(row, key)| row.key[0] = row.key[0].map(|_| key));
+        }
         tree
     }
 
@@ -318,18 +328,18 @@ fn agrees(seeds: std::ops::Range<u64>, is_nested: bool) {
 
 #[test]
 fn flat_destinations_agree_with_the_model() {
-    agrees(0..50, false);
+    agrees(0..70, false);
 }
 
 #[test]
 fn nested_destinations_agree_with_the_model() {
-    agrees(50..100, true);
+    agrees(70..140, true);
 }
 
 #[test]
 fn a_cluster_agrees_with_the_model() {
     let cluster = Cluster::start(&["w1 --split-size 300", "w2 --split-size 300", "w3 --split-size 300"]);
-    for seed in 100..116 {
+    for seed in 140..156 {
         let tree = Tree::random(&mut StdRng::seed_from_u64(seed), seed % 2 == 0);
         assert_eq!(tree.run(&cluster, "submit"), tree.expected(), "seed {seed}");
     }

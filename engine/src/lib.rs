@@ -24,8 +24,8 @@ use rowpump_proto::{Delivery, Links};
 use tokio_util::sync::CancellationToken;
 
 pub use self::distributed::{run_remotely, worker_routes};
+pub use self::exchange::Tables;
 pub use self::inspect::Inspection;
-pub use self::steps::lookup::References;
 pub use self::unit::{Survey, piece};
 
 pub struct Engine {
@@ -39,15 +39,15 @@ pub struct Engine {
     pub courier: Option<Arc<dyn Courier>>,
     pub links: Option<Links>,
     pub url: String,
-    pub references: References,
+    pub tables: Tables,
     /// Cancelled when the coordinator has taken all work off this worker and lets it go.
     pub dismissed: CancellationToken,
 }
 
 impl Engine {
     pub fn new(registry: Registry, threads: usize, memory: usize, scratch: PathBuf) -> Self {
-        let (courier, links, url, references, dismissed) = Default::default();
-        Self { registry, threads: threads.max(1), memory, scratch, courier, links, url, references, dismissed }
+        let (courier, links, url, tables, dismissed) = Default::default();
+        Self { registry, threads: threads.max(1), memory, scratch, courier, links, url, tables, dismissed }
     }
 
     /// What one unit may hold in its encoders, or of the rows that it joins.

@@ -50,7 +50,7 @@ impl From<Vec<Chapter>> for description::Chapters {
 impl From<description::Chapters> for Vec<Chapter> {
     fn from(description::Chapters { chapters }: description::Chapters) -> Self {
         let chapter = |chapter: description::chapters::Chapter| Chapter {
-            holds: [Holds::Rows, Holds::EmptyLists, Holds::Nulls][chapter.holds() as usize],
+            holds: [Holds::Rows, Holds::EmptyLists, Holds::Nulls, Holds::Mixture][chapter.holds() as usize],
             path: chapter.path,
         };
         chapters.into_iter().map(chapter).collect()

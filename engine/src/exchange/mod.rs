@@ -7,16 +7,18 @@
 mod fetch;
 mod load;
 mod scatter;
+mod table;
 mod unshared;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use rowpump_job::{Error, Result};
-use rowpump_proto::{Parcel, Read};
+use rowpump_proto::{Channel, Parcel, Read};
 
 pub use self::load::{Loader, Side};
 pub use self::scatter::Scatter;
+pub use self::table::{Table, Tables};
 pub use self::unshared::Unshared;
 use crate::Engine;
 
@@ -25,12 +27,18 @@ pub struct Inputs<'a> {
     pub engine: &'a Arc<Engine>,
     pub staging: String,
     pub read: &'a Read,
+    /// How many ways the rows of joins are cut.
+    pub partitions: u32,
 }
 
 impl Inputs<'_> {
+    /// One for each piece that has any of its rows, in source order.
+    pub fn channels(&self, name: &str) -> impl Iterator<Item = &Channel> {
+        self.read.inputs.iter().flat_map(|piece| &piece.channels).filter(move |found| found.name == name)
+    }
+
     pub fn rows(&self, channel: &str) -> u64 {
-        let channels = self.read.inputs.iter().flat_map(|piece| &piece.channels);
-        channels.filter(|found| found.name == channel).map(|found| found.rows).sum()
+        self.channels(channel).map(|found| found.rows).sum()
     }
 
     pub fn batches(&self, parcel: &Parcel) -> Box<dyn Iterator<Item = Result<RecordBatch>> + Send> {

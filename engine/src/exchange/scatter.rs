@@ -41,8 +41,8 @@ impl Scatter {
         let (order, starts) = rows::grouped(targets.iter().copied().zip(0..), count);
         let batch = if targets.is_sorted() { batch.clone() } else { rows::take_batch(batch, &order)? };
         let partitions = self.channels.entry(channel.into()).or_default();
-        partitions.waiting.resize(count, Vec::new());
-        partitions.segments.resize(count, Vec::new());
+        partitions.waiting.resize(count.max(partitions.waiting.len()), Vec::new());
+        partitions.segments.resize(partitions.waiting.len(), Vec::new());
         partitions.rows += batch.num_rows() as u64;
         for (waiting, ends) in
             partitions.waiting.iter_mut().zip(starts.windows(2)).filter(|(_, ends)| ends[0] < ends[1])
@@ -50,12 +50,18 @@ impl Scatter {
             waiting.push(batch.slice(ends[0] as usize, (ends[1] - ends[0]) as usize));
         }
         self.bytes_waiting += rows::size(&batch);
-        if count == 1 || self.bytes_waiting >= self.most_bytes_waiting { self.flush() } else { Ok(()) }
+        if self.bytes_waiting >= self.most_bytes_waiting { self.flush() } else { Ok(()) }
     }
 
-    /// To a channel of one partition.
+    /// Counts rows that have been given ordinals, but are left out.
+    pub fn pass_over(&mut self, channel: &str, rows: usize) {
+        self.channels.entry(channel.into()).or_default().rows += rows as u64;
+    }
+
+    /// To a channel of one partition, which need not wait for more.
     pub fn put_all(&mut self, channel: &str, batch: &RecordBatch) -> Result<()> {
-        self.put(channel, batch, &vec![0; batch.num_rows()], 1)
+        self.put(channel, batch, &vec![0; batch.num_rows()], 1)?;
+        self.flush()
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -54,13 +54,20 @@ impl Carried {
 
     /// Rows that hold nothing, and are there only so that orphans of `set`, with these ordinals, have parents.
     pub fn stand_ins(self, schema: &Schema, set: usize, orphans: impl Iterator<Item = u64>) -> Vec<ArrayRef> {
-        let tag = (set as u64 + 1) << ORDINAL_BITS;
-        let ordinals =
-            UInt64Array::from_iter_values(orphans.map(|own| if own >> ORDINAL_BITS == 0 { tag | own } else { own }));
+        let ordinals = UInt64Array::from_iter_values(orphans.map(|own| Self::stand_in(set, own)));
         let mut columns: Vec<_> =
             schema.fields().iter().map(|field| new_null_array(field.data_type(), ordinals.len())).collect();
         columns[self.0 + ORDINAL] = Arc::new(ordinals);
         columns
+    }
+
+    /// The ordinal of an orphan's stand-in. One that is itself a stand-in has a number that no other has.
+    pub fn stand_in(set: usize, orphan: u64) -> u64 {
+        if Self::is_stand_in(orphan) { orphan } else { (set as u64 + 1) << ORDINAL_BITS | orphan }
+    }
+
+    pub fn is_stand_in(ordinal: u64) -> bool {
+        ordinal >> ORDINAL_BITS != 0
     }
 
     /// Each row's place in its source's order.

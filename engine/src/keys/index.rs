@@ -9,19 +9,22 @@ pub struct Index {
     keys: Keys,
     /// A hash table of rows, at most half full, with one for each distinct key.
     slots: Vec<u32>,
+    pub has_repeats: bool,
 }
 
 impl Index {
     /// Of rows with equal keys, the one that comes first in `order` stands for all.
     pub fn new(keys: Keys, order: impl Iterator<Item = u32>) -> Result<Self> {
-        let mut index = Self { slots: vec![NO_ROW; (keys.hashes.len() * 2).next_power_of_two()], keys };
+        let mut index =
+            Self { slots: vec![NO_ROW; (keys.hashes.len() * 2).next_power_of_two()], keys, has_repeats: false };
         let is_equal = index.keys.equality(&index.keys)?;
         for row in order.filter(|&row| !index.keys.is_null(row as usize)) {
             let slot = slot_of(&index.slots, &index.keys, index.keys.hashes[row as usize], |found| {
                 is_equal(found, row as usize)
             });
-            if index.slots[slot] == NO_ROW {
-                index.slots[slot] = row;
+            match index.slots[slot] {
+                NO_ROW => index.slots[slot] = row,
+                _ => index.has_repeats = true,
             }
         }
         Ok(index)

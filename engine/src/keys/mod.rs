@@ -68,6 +68,13 @@ impl Key {
         if problems.is_empty() { Ok(keys) } else { Err(problems) }
     }
 
+    /// Its columns' positions, and the key of rows that have only those.
+    pub fn alone(&self) -> (Vec<usize>, Self) {
+        let columns =
+            self.columns.iter().enumerate().map(|(index, (_, own, shared))| (index, own.clone(), shared.clone()));
+        (self.columns.iter().map(|(position, ..)| *position).collect(), Self { columns: columns.collect() })
+    }
+
     pub fn names(&self) -> impl Iterator<Item = String> {
         self.columns.iter().map(|(_, field, _)| field.name().clone())
     }

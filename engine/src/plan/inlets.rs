@@ -8,7 +8,7 @@ use rowpump_connector::schema;
 use rowpump_job::{Family, Mode, Result, Set, Source, StepKind};
 
 use super::{Action, SetPlan};
-use crate::join::{Carried, Cut, Join, Lane};
+use crate::join::{Carried, Cut, Join, Lane, Shortcut};
 use crate::keys::Key;
 use crate::rows::chapter_field;
 
@@ -24,6 +24,8 @@ pub struct Inlet {
 pub enum Way {
     /// An index into the family's sources. With a lane, its rows go there, to be joined.
     Source(usize, Option<Lane>),
+    /// No rows: it only sees whether the shortcut can be taken.
+    Scout(Shortcut),
     Join(Box<Join>),
     /// The trees of rows that joins have made.
     Gather(Lane),
@@ -36,8 +38,13 @@ pub fn channel(set: usize, step: usize, input: usize) -> String {
     format!("{set}.{step}.{input}")
 }
 
-pub fn of(family: &Family, sets: &mut [SetPlan]) -> Result<Vec<Inlet>> {
-    let mut planner = Planner { family, sets, inlets: Vec::new() };
+/// The lane for a set's rows once they have been given this many chapters.
+fn lane_name(set: usize, joined: usize) -> String {
+    format!("{set}+{joined}")
+}
+
+pub fn of(family: &Family, sets: &mut [SetPlan], takes_shortcuts: bool) -> Result<Vec<Inlet>> {
+    let mut planner = Planner { family, sets, takes_shortcuts, inlets: Vec::new() };
     for (index, (set, source)) in family.sources().into_iter().enumerate() {
         if source.is_reference
             || planner.is_joined(set)
@@ -45,9 +52,10 @@ pub fn of(family: &Family, sets: &mut [SetPlan]) -> Result<Vec<Inlet>> {
         {
             check_early_rejects(&family.sets[set], source)?;
         }
-        if planner.sets[set].set.rowset.as_ref().is_some_and(|rowset| rowset.is_empty) {
+        if family.sets[set].rowset.as_ref().is_some_and(|rowset| rowset.is_empty) {
             continue;
-        } else if source.is_reference {
+        }
+        if source.is_reference {
             planner.add(set, Way::Source(index, None), 0);
         } else if !planner.is_joined(set) {
             planner.add_rows(set, index)?;
@@ -64,6 +72,7 @@ pub fn of(family: &Family, sets: &mut [SetPlan]) -> Result<Vec<Inlet>> {
 struct Planner<'a, 'b> {
     family: &'a Family,
     sets: &'a mut [SetPlan<'b>],
+    takes_shortcuts: bool,
     inlets: Vec<Inlet>,
 }
 
@@ -94,66 +103,86 @@ impl Planner<'_, '_> {
         let has_lookup = pumped.iter().flat_map(|set| &set.steps).any(|step| matches!(step.kind, StepKind::Lookup(_)));
         let is_serial =
             pumped.iter().any(|set| reaches_serial_script(set, if std::ptr::eq(*set, own) { output } else { 0 }));
-        let (way, phase) = if self.family.children(set).any(|(child, _)| self.is_joined(child)) {
-            let (lane, phase) = self.add_joins(set, None)?;
-            (Way::Gather(lane), phase + 1)
-        } else {
-            self.check_relations(set)?;
-            (Way::Source(source, None), has_lookup.into())
+        let (way, phase) = match self.joined_children(set)?[..] {
+            [] => (Way::Source(source, None), has_lookup.into()),
+            [(child, ref keys)] if self.takes_shortcuts => self.add_shortcut(set, child, keys)?,
+            _ => self
+                .add_joins(set, Cut::InOrder(lane_name(set, 0)), 0)
+                .map(|(lane, phase)| (Way::Gather(lane), phase + 1))?,
         };
         self.add(set, way, phase).is_serial = is_serial;
         Ok(())
     }
 
-    fn keys(&self, child: usize, parent: usize) -> Result<[Key; 2]> {
-        let relate = self.family.sets[child].rowset.as_ref().map_or(&[][..], |rowset| &rowset.relate);
-        let sides =
-            [parent, child].map(|set| (format!("`{}`", self.family.sets[set].name), &*self.sets[set].shape.stored));
-        Ok(Key::pair(relate, sides.each_ref().map(|(name, columns)| (name.as_str(), *columns)))?)
+    /// Each with the parent's key and its own. A `relate` must name real columns even where it is not needed.
+    fn joined_children(&self, set: usize) -> Result<Vec<(usize, [Key; 2])>> {
+        let mut joined = Vec::new();
+        for (child, rowset) in self.family.children(set) {
+            let sides =
+                [set, child].map(|set| (format!("`{}`", self.family.sets[set].name), &*self.sets[set].shape.stored));
+            let keys = Key::pair(&rowset.relate, sides.each_ref().map(|(name, columns)| (name.as_str(), *columns)))?;
+            joined.extend(self.is_joined(child).then_some((child, keys)));
+        }
+        Ok(joined)
     }
 
-    /// A `relate` must name real columns even where it is not needed.
-    fn check_relations(&self, set: usize) -> Result<()> {
-        self.family.children(set).try_for_each(|(child, _)| self.keys(child, set).map(drop))
-    }
-
-    /// Adds the inlets that read a set's source and give its rows all their joined chapters. Returns the lane
-    /// that they end in, which is cut by `last_key` or else in order, and the phase that fills it.
-    fn add_joins(&mut self, set: usize, last_key: Option<Key>) -> Result<(Lane, u32)> {
-        self.check_relations(set)?;
-        let children: Vec<usize> =
-            self.family.children(set).map(|(child, _)| child).filter(|&child| self.is_joined(child)).collect();
-        let keys = children.iter().map(|&child| self.keys(child, set)).collect::<Result<Vec<_>>>()?;
-        let name = |joined: usize| format!("{set}+{joined}");
-        let cut = |joined: usize| match keys.get(joined).map(|[parent_key, _]| parent_key).or(last_key.as_ref()) {
-            Some(key) => Cut::ByKey(key.clone()),
-            None => Cut::InOrder(name(0)),
-        };
+    /// Adds the inlet that reads a set's source into a lane.
+    fn add_lane(&mut self, set: usize, cut: Cut, phase: u32) -> Lane {
         let stored = schema::nullable(&self.sets[set].shape.stored);
         let carried = Carried(stored.fields().len());
         self.sets[set].shape.carried = Some(carried);
-        let mut fields = [stored.fields(), &Carried::fields()[..]].concat();
-        let schema = Arc::new(Schema::new(fields.clone()));
-        let (mut lane, mut phase) = (Lane { name: name(0), schema, carried, is_first: true, cut: cut(0) }, 0);
+        let schema = Arc::new(Schema::new([stored.fields(), &Carried::fields()[..]].concat()));
+        let lane = Lane { name: lane_name(set, 0), schema, carried, is_first: true, cut };
         let source = self.family.sources().iter().position(|(of, source)| *of == set && !source.is_reference);
         self.add(set, Way::Source(source.unwrap_or_default(), Some(lane.clone())), phase);
-        for (joined, (&child, keys)) in (1..).zip(children.iter().zip(&keys)) {
-            let (children, ready) = self.add_joins(child, Some(keys[1].clone()))?;
-            self.sets[child].shape.column = Some(fields.len());
-            fields.push(chapter_field(&format!("rowpump:{child}"), children.schema.fields()));
-            let schema = Arc::new(Schema::new(fields.clone()));
-            let result = Lane { name: name(joined), schema, carried, is_first: false, cut: cut(joined) };
-            let is_flattened = |set: &&Set| set.rowset.as_ref().is_some_and(|rowset| rowset.mode == Mode::Flattened);
-            let keeps_orphans = self.with_descendants(child).iter().any(is_flattened);
-            let parents = std::mem::replace(&mut lane, result.clone());
-            phase = phase.max(ready) + 1;
-            self.add(
-                set,
-                Way::Join(Box::new(Join { set: child, parents, children, result, keys: keys.clone(), keeps_orphans })),
-                phase,
-            );
+        lane
+    }
+
+    fn keeps_orphans(&self, set: usize) -> bool {
+        self.with_descendants(set).iter().flat_map(|set| &set.rowset).any(|rowset| rowset.mode == Mode::Flattened)
+    }
+
+    fn join(&mut self, parents: Lane, children: Lane, child: usize, keys: &[Key; 2]) -> Box<Join> {
+        self.sets[child].shape.column = Some(parents.schema.fields().len());
+        let chapter = chapter_field(&format!("rowpump:{child}"), children.schema.fields());
+        let schema = Arc::new(Schema::new([parents.schema.fields(), &[chapter][..]].concat()));
+        let (keys, keeps_orphans) = (keys.clone(), self.keeps_orphans(child));
+        Box::new(Join { set: child, parents, children, schema, result: None, keys, keeps_orphans })
+    }
+
+    /// Adds the inlets that read a set's source, from the `first` phase on, and give its rows all their joined
+    /// chapters. Returns the lane that they end in, and the phase that fills it.
+    fn add_joins(&mut self, set: usize, last_cut: Cut, first: u32) -> Result<(Lane, u32)> {
+        let children = self.joined_children(set)?;
+        let cut = |joined: usize| {
+            children.get(joined).map_or_else(|| last_cut.clone(), |(_, [key, _])| Cut::ByKey(key.clone()))
+        };
+        let (mut lane, mut phase) = (self.add_lane(set, cut(0), first), first);
+        for (joined, (child, keys)) in (1..).zip(&children) {
+            let (children, ready) = self.add_joins(*child, Cut::ByKey(keys[1].clone()), first)?;
+            let mut join = self.join(lane.clone(), children, *child, keys);
+            lane = Lane {
+                name: lane_name(set, joined),
+                schema: join.schema.clone(),
+                is_first: false,
+                cut: cut(joined),
+                ..lane
+            };
+            (join.result, phase) = (Some(lane.clone()), phase.max(ready) + 1);
+            self.add(set, Way::Join(join), phase);
         }
         Ok((lane, phase))
+    }
+
+    /// Returns the last join, and its phase.
+    fn add_shortcut(&mut self, set: usize, child: usize, keys: &[Key; 2]) -> Result<(Way, u32)> {
+        let shortcut = Shortcut { lane: lane_name(set, 0), key: keys[0].clone() };
+        let parents = self.add_lane(set, Cut::InRuns(shortcut.clone()), 0);
+        self.add(set, Way::Scout(shortcut.clone()), 1);
+        let cut =
+            Cut::ByParent { shortcut, key: keys[1].clone(), set: child, keeps_orphans: self.keeps_orphans(child) };
+        let (children, ready) = self.add_joins(child, cut, 2)?;
+        Ok((Way::Join(self.join(parents, children, child, keys)), ready + 1))
     }
 
     /// A query waits for all that can feed its set, and so for the set's earlier queries.

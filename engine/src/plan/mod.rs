@@ -37,7 +37,14 @@ pub struct Sink {
 
 impl<'a> Plan<'a> {
     /// `sources` are the columns of each of the family's.
-    pub fn compile(engine: &Engine, job: &'a Job, family: &'a Family, now: i64, sources: &[SchemaRef]) -> Result<Self> {
+    pub fn compile(
+        engine: &Engine,
+        job: &'a Job,
+        family: &'a Family,
+        now: i64,
+        sources: &[SchemaRef],
+        takes_shortcuts: bool,
+    ) -> Result<Self> {
         let compiler = Compiler::new(job, &engine.registry, now);
         let numbers: Vec<usize> = family.sources().iter().map(|(_, source)| source.number).collect();
         let (mut sets, mut problems) = (Vec::new(), Vec::new());
@@ -52,7 +59,7 @@ impl<'a> Plan<'a> {
             return Err(problems.into());
         }
         shape::fit_together(family, &mut sets)?;
-        let inlets = inlets::of(family, &mut sets)?;
+        let inlets = inlets::of(family, &mut sets, takes_shortcuts)?;
         let mut plan =
             Self { job, family, sets, sinks: BTreeMap::new(), inlets, verbatim: vec![Vec::new(); sources.len()] };
         plan.open_sinks(engine).map(|()| plan)
@@ -66,8 +73,9 @@ impl<'a> Plan<'a> {
         family: &'a Family,
         now: i64,
         sources: &[SchemaRef],
+        takes_shortcuts: bool,
     ) -> Result<Self> {
-        let plan = Self::compile(engine, job, family, now, sources)?;
+        let plan = Self::compile(engine, job, family, now, sources, takes_shortcuts)?;
         let mut written =
             family.sets.iter().flat_map(|set| set.writes()).filter_map(|(_, index)| plan.sinks.get(&index));
         let looked_at: Option<Vec<Vec<String>>> = plan.sets.iter().map(SetPlan::columns_used).collect();
@@ -92,7 +100,8 @@ impl<'a> Plan<'a> {
             schemas.push(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
         }
         // A union may refuse text where it took the inferred type.
-        Ok(Self::compile(engine, job, family, now, &schemas).map_or(plan, |plain| Self { verbatim, ..plain }))
+        Ok(Self::compile(engine, job, family, now, &schemas, takes_shortcuts)
+            .map_or(plan, |plain| Self { verbatim, ..plain }))
     }
 
     fn open_sinks(&mut self, engine: &Engine) -> Result<()> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use rowpump_connector::schema;
-use rowpump_job::{Chapter, Family, Format, Holds, Problem, Result, Rowset, find_column};
+use rowpump_job::{Chapter, Family, Format, Holds, Problem, Result, Rowset, Type, find_column, suggestion};
 
 use super::{Action, SetPlan};
 use crate::join::Carried;
@@ -44,9 +44,12 @@ pub fn chapters(family: &Family, sources: &[SchemaRef]) -> Vec<Chapter> {
 }
 
 fn holds(field: &Field) -> Option<Holds> {
+    let is_json = |field: &Field| schema::inference(field).is_some() && schema::type_of(field) == Some(Type::Json);
     match field.data_type() {
         _ if chapter_fields(field).is_some() => Some(Holds::Rows),
         DataType::List(item) | DataType::LargeList(item) if has_no_values(item) => Some(Holds::EmptyLists),
+        DataType::List(item) if is_json(item) => Some(Holds::Mixture),
+        _ if is_json(field) => Some(Holds::Mixture),
         _ => has_no_values(field).then_some(Holds::Nulls),
     }
 }
@@ -57,7 +60,9 @@ impl Shape {
         let set = &family.sets[earlier.len()];
         let (mut column, mut stored) = (None, sources.first().cloned().unwrap_or_else(|| Arc::new(Schema::empty())));
         if let Some(rowset @ Rowset { has_source: false, parent: Some(parent), .. }) = &set.rowset {
-            column = chapter_column(rowset, &earlier[*parent].shape.stored)?;
+            let is_listed =
+                |name: &str| family.children(*parent).any(|(_, sibling)| sibling.is_listed && sibling.name == name);
+            column = chapter_column(rowset, &earlier[*parent].shape.stored, is_listed)?;
             let fields = column.and_then(|column| chapter_fields(earlier[*parent].shape.stored.field(column)));
             stored = schema::nullable(&Schema::new(fields.cloned().unwrap_or_default()));
         }
@@ -78,17 +83,30 @@ impl Shape {
 }
 
 /// A chapter that the job lists may be missing, unless that looks like a slip.
-fn chapter_column(rowset: &Rowset, parent: &Schema) -> Result<Option<usize>, Problem> {
+fn chapter_column(
+    rowset: &Rowset,
+    parent: &Schema,
+    is_listed: impl Fn(&str) -> bool,
+) -> Result<Option<usize>, Problem> {
     let refuse = |cause: String| Err(rowset.component.at.problem(cause));
     match find_column(&rowset.name, &schema::names(parent)) {
-        Ok(position) if holds(parent.field(position)).is_some() => Ok(Some(position)),
+        Ok(position) if holds(parent.field(position)).is_some_and(|holds| holds != Holds::Mixture) => {
+            Ok(Some(position))
+        }
         Ok(position) => refuse(format!(
             "`{}` is no chapter: it is {}, and not always a list of objects",
             rowset.name,
             schema::type_name(parent.field(position))
         )),
-        Err(message) if message.ends_with('?') => refuse(message),
-        Err(_) => Ok(None),
+        Err(_) => {
+            let chapters = parent.fields().iter().filter(|field| chapter_fields(field).is_some());
+            let hint = suggestion(&rowset.name, chapters.map(|field| field.name()).filter(|name| !is_listed(name)));
+            if hint.ends_with('?') {
+                refuse(format!("there is no chapter `{}`{hint} If there are both, list both", rowset.name))
+            } else {
+                Ok(None)
+            }
+        }
     }
 }
 

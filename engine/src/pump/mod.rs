@@ -24,10 +24,9 @@ use self::pass::Pass;
 use self::rejects::Exception;
 use self::tree::Standing;
 use self::writers::{OpenStage, Writers};
-use crate::exchange::Inputs;
+use crate::exchange::{Inputs, Table};
 use crate::join::{Carried, Lane};
 use crate::plan::Plan;
-use crate::steps::lookup::Table;
 
 /// Why the pump goes no further.
 pub enum Stop {
@@ -47,8 +46,6 @@ impl From<Error> for Stop {
 pub struct Pump<'a> {
     plan: &'a Plan<'a>,
     inputs: &'a Inputs<'a>,
-    /// How many ways lanes are cut.
-    partitions: u32,
     is_guessing: bool,
     writers: Writers<'a>,
     /// By set.
@@ -63,13 +60,12 @@ pub struct Pump<'a> {
 }
 
 impl<'a> Pump<'a> {
-    pub fn new(plan: &'a Plan, inputs: &'a Inputs, partitions: u32, stage: OpenStage<'a>) -> Self {
+    pub fn new(plan: &'a Plan, inputs: &'a Inputs, stage: OpenStage<'a>) -> Self {
         let counts =
             plan.sets.iter().map(|plan| Counts { outputs: vec![0; plan.set.outputs.len()], ..Counts::default() });
         Self {
             plan,
             inputs,
-            partitions,
             is_guessing: inputs.read.start.is_none(),
             writers: Writers::new(plan, inputs.engine.unit_memory(), stage),
             counts: counts.collect(),
@@ -135,7 +131,8 @@ impl<'a> Pump<'a> {
         if self.is_guessing {
             return Err(Stop::NeedsStart);
         }
-        Ok(lane.put(rows, self.partitions, self.inputs, self.writers.scatter()?)?)
+        let orphans = lane.put(rows, self.inputs, self.writers.scatter()?)?;
+        orphans.map_or(Ok(()), |(set, orphans)| self.push_joined(set, orphans, true))
     }
 
     /// Rows that have come through their joins. Orphans are only counted.

@@ -1,19 +1,17 @@
 //! `lookup`. Its reference is read once, in an earlier phase, and each worker then holds all of it.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::concat_batches;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use rowpump_connector::values::Renderer;
 use rowpump_connector::{Fault, FaultCode, arrow_failure, schema};
 use rowpump_job::{self as job, Component, Error, Name, NoMatch, Result, find_column};
 
 use super::{Compiled, Route, Verdict, gather};
-use crate::exchange::Inputs;
-use crate::keys::{Index, Key};
+use crate::exchange::{Inputs, Table};
+use crate::keys::Key;
 use crate::rows::{self, NO_ROW};
 
 pub struct Lookup {
@@ -28,31 +26,10 @@ pub struct Lookup {
     no_match: NoMatch,
 }
 
-pub struct Table {
-    index: Index,
-    added: Vec<ArrayRef>,
-    /// The most bytes that it adds to a row.
-    pub widest: usize,
-}
-
-/// An exchange, and the names of a table's pieces and its channel.
-type TableId = (String, Vec<String>);
-
-/// The tables that this worker has loaded.
-#[derive(Default)]
-pub struct References(Mutex<HashMap<TableId, Arc<Table>>>);
-
-impl References {
-    pub fn forget(&self, staging: &str) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).retain(|(of, _), _| of != staging);
-    }
-}
-
 impl Lookup {
     pub fn new(lookup: &job::Lookup, input: &Schema, reference: &Schema, component: &Component) -> Compiled<Self> {
-        let [key, mut kept_key] = Key::pair(&lookup.keys, [("the rows", input), ("the lookup's source", reference)])?;
-        let mut kept: Vec<usize> = kept_key.columns.iter().map(|(position, ..)| *position).collect();
-        kept_key.columns.iter_mut().enumerate().for_each(|(index, (position, ..))| *position = index);
+        let [key, reference_key] = Key::pair(&lookup.keys, [("the rows", input), ("the lookup's source", reference)])?;
+        let (mut kept, kept_key) = reference_key.alone();
         let (own_names, names) = (schema::names(input), schema::names(reference));
         let added = lookup.columns.clone().unwrap_or_else(|| {
             let others = (0..names.len()).filter(|position| !kept.contains(position));
@@ -89,8 +66,8 @@ impl Lookup {
     }
 
     pub fn table(&self, inputs: &Inputs, channel: &str) -> Result<Arc<Table>> {
-        let parcels = inputs.parcels(channel, 0)?;
-        let (size, most) = (parcels.iter().map(|parcel| parcel.bytes).sum::<u64>(), inputs.engine.memory as u64 / 2);
+        let (size, most) =
+            (inputs.channels(channel).map(|channel| channel.bytes).sum::<u64>(), inputs.engine.memory as u64 / 2);
         if size > most {
             return Err(Error::environment(format!(
                 "its source takes {} MiB, and may have half of `--memory`, which is {} MiB; raise that, name fewer \
@@ -99,22 +76,7 @@ impl Lookup {
                 most >> 20
             )));
         }
-        let names = parcels.iter().map(|parcel| parcel.piece.clone()).chain([channel.into()]).collect();
-        let id = (inputs.staging.clone(), names);
-        // Other units wait here while it is loaded, instead of each loading it.
-        let mut tables = inputs.engine.references.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(table) = tables.get(&id) {
-            return Ok(table.clone());
-        }
-        tables.retain(|(staging, _), table| *staging == inputs.staging || Arc::strong_count(table) > 1);
-        let batches = parcels.iter().flat_map(|parcel| inputs.batches(parcel)).collect::<Result<Vec<_>>>()?;
-        let rows = concat_batches(&self.kept_schema, &batches).map_err(Error::data)?;
-        drop(batches);
-        let index = Index::new(self.kept_key.of(&rows)?, 0..rows.num_rows() as u32)?;
-        let added = rows.columns()[self.kept_key.columns.len()..].to_vec();
-        let table = Arc::new(Table { index, widest: added.iter().map(rows::widest).sum(), added });
-        tables.insert(id, table.clone());
-        Ok(table)
+        Table::load(inputs, channel, &self.kept_schema, &self.kept_key)
     }
 
     pub fn apply(&self, table: &Table, rows: &RecordBatch) -> Result<Verdict> {

@@ -19,7 +19,7 @@ impl Engine {
         let pieces: Vec<Piece> = commit.pieces.iter().map(piece).collect();
         let mut receipt = Receipt::default();
         if commit.step() == Step::Close {
-            self.references.forget(&staging);
+            self.tables.forget(&staging);
         }
         let mut act = || {
             let target = self.registry.destination(&destination.kind)?.target()?;

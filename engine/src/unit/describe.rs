@@ -32,7 +32,7 @@ impl Engine {
         let family = numbered(&job.families, describe.family)?;
         let sources = self.open_sources(family)?;
         let mut found = Vec::new();
-        // Wider types can give a tree other rowsets, and so other splits.
+        // A widening can give a tree other rowsets or other joins, and so other splits.
         if describe.widenings.is_empty() || family.is_tree() {
             for (source, (set, spec)) in sources.iter().zip(family.sources()) {
                 let name =
@@ -42,7 +42,7 @@ impl Engine {
             }
         }
         let mut layout = match describe.widenings.is_empty() {
-            true => Layout { sources: found.iter().map(|found| found.layout.clone()).collect(), partitions: 0 },
+            true => Layout { sources: found.iter().map(|found| found.layout.clone()).collect(), ..Layout::default() },
             false => widened(&sources, describe)?,
         };
         layout.partitions = partitions(&found);
@@ -50,7 +50,7 @@ impl Engine {
         let description =
             Description { layout: layout.encode_to_vec(), version: versions.join(" "), ..Description::default() };
         let mut survey = Survey { job: job.clone(), description, sources: found, schemas: Vec::new() };
-        match self.compile_into(&mut survey, now, describe.family, &schemas(&sources, &layout)?, layout.partitions) {
+        match self.compile_into(&mut survey, now, describe.family, &schemas(&sources, &layout)?, &layout) {
             // A source that matched no file has only its declared columns. If the steps need others, the
             // destinations get no columns, since they get no rows either.
             Err(_) if may_be_empty(family, &survey.sources) => {
@@ -70,17 +70,17 @@ impl Engine {
         now: i64,
         family: u32,
         sources: &[SchemaRef],
-        partitions: u32,
+        layout: &Layout,
     ) -> Result<()> {
         let job = bound(&survey.job, family, sources)?;
-        let plan = Plan::compile(self, &job, numbered(&job.families, family)?, now, sources)?;
+        let plan = Plan::compile(self, &job, numbered(&job.families, family)?, now, sources, !layout.avoids_shortcuts)?;
         let description = &mut survey.description;
         for (index, sink) in &plan.sinks {
             description.schemas.insert(*index as u32, schema::encode(&sink.schema)?);
         }
         description.chapters = job.text.chapters.clone().filter(|_| plan.family.is_tree()).map(Into::into);
         if !survey.sources.is_empty() {
-            description.splits = splits(&plan, &survey.sources, partitions);
+            description.splits = splits(&plan, &survey.sources, layout.partitions);
         }
         survey.schemas = plan.sets.iter().map(|set| set.schemas.clone()).collect();
         drop(plan);
@@ -111,6 +111,7 @@ pub fn bound(job: &Job, family: u32, sources: &[SchemaRef]) -> Result<Job> {
 fn widened(sources: &[Box<dyn Source>], describe: &Describe) -> Result<Layout> {
     let mut layout: Layout = decode(&describe.layout)?;
     let widenings = describe.widenings.iter().map(|bytes| decode(bytes)).collect::<Result<Vec<Widening>>>()?;
+    layout.avoids_shortcuts |= widenings.iter().any(|widening| widening.avoids_shortcuts);
     for ((source, layout), number) in sources.iter().zip(&mut layout.sources).zip(0..) {
         let own = widenings.iter().flat_map(|widening| &widening.sources).filter(|widening| widening.source == number);
         let own: Vec<Vec<u8>> = own.map(|widening| widening.bytes.clone()).collect();
@@ -186,6 +187,10 @@ fn legs(plan: &Plan, inlet: &Inlet, sources: &[connector::Description], partitio
                 .map(|found| Leg { split: Some(split(found)), ..Leg::default() })
                 .collect()
         }
+        Way::Scout(_) => vec![Leg {
+            split: Some(Split { label: format!("the keys of `{}`", set.name), ..Split::default() }),
+            ..Leg::default()
+        }],
         Way::Join(join) => cut(format!("`{}` by its parents", plan.family.sets[join.set].name), partitions),
         Way::Gather(_) => cut(format!("`{}` with its chapters", set.name), partitions),
         Way::Query(step) => cut(format!("the result of `{}`", set.steps[*step].component.name), 1),

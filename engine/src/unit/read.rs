@@ -49,7 +49,7 @@ impl Engine {
         let schemas = describe::schemas(&sources, &layout)?;
         let job = describe::bound(job, read.family, &schemas)?;
         let family = numbered(&job.families, read.family)?;
-        let plan = Plan::for_pumping(self, &job, family, spec.submitted_micros, &schemas)?;
+        let plan = Plan::for_pumping(self, &job, family, spec.submitted_micros, &schemas, !layout.avoids_shortcuts)?;
         let stage = |destination: usize| match read.receivers.get(&(destination as u32)) {
             Some(url) => {
                 let delivery = Delivery {
@@ -66,9 +66,9 @@ impl Engine {
             }
         };
         let staging = family.exchange.map(|exchange| spec.staging(exchange as u32)).unwrap_or_default();
-        let inputs = Inputs { engine: self, staging, read };
+        let inputs = Inputs { engine: self, staging, read, partitions: layout.partitions };
         let mut journey = Journey {
-            pump: Pump::new(&plan, &inputs, layout.partitions, &stage),
+            pump: Pump::new(&plan, &inputs, &stage),
             plan: &plan,
             inputs: &inputs,
             sources,
@@ -112,7 +112,7 @@ struct Journey<'a, 'b> {
 impl Journey<'_, '_> {
     /// Otherwise it reads on only for the extent and the widening.
     fn is_pumping(&self) -> bool {
-        self.inputs.read.purpose() == Purpose::Pump && self.widening.sources.is_empty()
+        self.inputs.read.purpose() == Purpose::Pump && self.widening == Widening::default()
     }
 
     fn travel(&mut self, legs: &[Leg]) -> Result<(), Stop> {
@@ -127,10 +127,12 @@ impl Journey<'_, '_> {
             match &inlet.way {
                 Way::Source(source, lane) => self.read_source(*source, lane.as_ref(), split, start)?,
                 _ if !self.is_pumping() => {}
+                Way::Scout(shortcut) => self.widening.avoids_shortcuts = !shortcut.is_open(inputs)?,
                 Way::Join(join) => join.run(inputs, leg.partition, |joined| {
-                    match joined {
-                        Joined::Parents(rows) => self.pump.put(&join.result, &rows)?,
-                        Joined::Orphans(rows) => self.pump.push_joined(join.set, rows, true)?,
+                    match (joined, &join.result) {
+                        (Joined::Parents(rows), Some(lane)) => self.pump.put(lane, &rows)?,
+                        (Joined::Parents(rows), None) => self.pump.push_joined(inlet.set, rows, false)?,
+                        (Joined::Orphans(rows), _) => self.pump.push_joined(join.set, rows, true)?,
                     }
                     self.report(size_done)
                 })?,

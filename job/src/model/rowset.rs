@@ -5,7 +5,7 @@ use crate::{Component, Name};
 /// The names of the chapters that lead from the top rowset to another.
 pub type RowsetPath = Vec<String>;
 
-/// A column of a nested file that is a chapter, or that has no values and so may be one.
+/// A column of a nested file that is a chapter, or that the job may take for one.
 #[derive(Debug, Clone)]
 pub struct Chapter {
     pub path: RowsetPath,
@@ -18,6 +18,8 @@ pub enum Holds {
     Rows = 0,
     EmptyLists = 1,
     Nulls = 2,
+    /// Values of several kinds, of which some may have been meant for a chapter.
+    Mixture = 3,
 }
 
 /// The rowset that a set takes.
@@ -30,6 +32,8 @@ pub struct Rowset {
     pub mode: Mode,
     /// Whether its rows come from a source of their own, and not from a column of its parent.
     pub has_source: bool,
+    /// Whether the job has it under `children`.
+    pub is_listed: bool,
     /// A chapter in which no row has been seen. It has no columns, and what lies below it is unknown.
     pub is_empty: bool,
     /// For an entry of `children`: each a column of the parent, and one of its own.

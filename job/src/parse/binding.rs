@@ -83,10 +83,12 @@ impl Reader {
                 None => next,
             };
             if let Some(other) =
-                set.name.as_ref().filter(|_| set.rowset.is_none()).and_then(|name| namesake(scan, index, name))
+                namesake(scan, index, &set.names().collect::<Vec<_>>()).filter(|_| set.rowset.is_none())
             {
                 let (taken, other) = (&names[index], &names[other]);
-                let cause = format!("by its position this set takes `{taken}`, but it is named like `{other}`");
+                let cause = format!(
+                    "by its position this set takes `{taken}`, but it or its destination is named like `{other}`"
+                );
                 return self.refuse(set.at, format!("{cause}; move it, or say which with `rowset`. {drawing}"));
             }
             if let Some(earlier) = &scan[index].set {
@@ -171,7 +173,7 @@ fn place(scan: &mut [Scanned], index: usize, node: &DestinationNode) -> Result<(
         return Err(different);
     }
     for (&child, node) in children.iter().zip(nodes) {
-        if let Some(other) = namesake(scan, child, &node.name) {
+        if let Some(other) = namesake(scan, child, &[&node.name.text]) {
             let cause = "rowsets are matched by position, and the source has";
             return Err((node.name.at, format!("{cause} `{}` in another place", scan[other].rowset.name)));
         }
@@ -180,15 +182,20 @@ fn place(scan: &mut [Scanned], index: usize, node: &DestinationNode) -> Result<(
     Ok(())
 }
 
-/// Another rowset that a name speaks of, if it does not speak of this one. Between siblings a word of it is enough.
-fn namesake(scan: &[Scanned], own: usize, name: &Name) -> Option<usize> {
+/// Another rowset that some names speak of, if none speaks of this one. Between siblings a word is enough.
+fn namesake(scan: &[Scanned], own: usize, names: &[&str]) -> Option<usize> {
     let words =
         |text: &str| format!(" {} ", text.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), " "));
-    let speaks_of = |&other: &usize| match (words(&name.text), words(&scan[other].rowset.name)) {
-        (name, rowset) if scan[other].rowset.parent == scan[own].rowset.parent => name.contains(&rowset),
-        (name, rowset) => name == rowset,
+    let is_spoken_of = |&other: &usize| {
+        let (rowset, is_sibling) =
+            (words(&scan[other].rowset.name), scan[other].rowset.parent == scan[own].rowset.parent);
+        names
+            .iter()
+            .map(|name| words(name))
+            .any(|name| if is_sibling { name.contains(&rowset) } else { name == rowset })
     };
-    (0..scan.len()).find(speaks_of).filter(|_| !speaks_of(&own))
+    // The top rowset has only its file's name, which may as well be that of its one chapter.
+    (1..scan.len()).find(is_spoken_of).filter(|_| !is_spoken_of(&own))
 }
 
 fn draw_source(scan: &[Scanned]) -> Vec<String> {

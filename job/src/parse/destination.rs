@@ -125,14 +125,16 @@ impl Reader {
             let clashes = |(other, earlier): &(usize, &Destination)| match (&earlier.kind, &destination.kind) {
                 (DestinationKind::Flight(first), DestinationKind::Flight(second)) => first == second,
                 (
-                    DestinationKind::File { file: first, append: adds, .. },
-                    DestinationKind::File { file: second, append, .. },
+                    DestinationKind::File { file: first, append: adds, per_row: first_rows },
+                    DestinationKind::File { file: second, append, per_row },
                 ) => {
                     let one_follows = epochs[index].zip(epochs[*other]).is_some_and(|(this, that)| this != that);
-                    let nested = |outer: &crate::File, inner: &crate::File| {
-                        !outer.is_folder && inner.tidied.starts_with(&outer.tidied)
+                    let nested = |outer: &crate::File, has_any_name: bool, inner: &crate::File| {
+                        (!outer.is_folder || has_any_name) && inner.tidied.starts_with(&outer.tidied)
                     };
-                    let overlap = first.tidied == second.tidied || nested(first, second) || nested(second, first);
+                    let overlap = first.tidied == second.tidied
+                        || nested(first, first_rows.is_some(), second)
+                        || nested(second, per_row.is_some(), first);
                     overlap && !(*adds && *append) && !one_follows
                 }
                 _ => false,

@@ -34,8 +34,9 @@ pub fn rowsets(trees: &Trees, sets: &[SetDraft], chapters: &[Chapter]) -> Vec<Sc
         .flat_map(|set| &set.rowset)
         .map(|named| named.text.split('.').map(String::from).collect())
         .collect();
-    let names = sets.iter().skip(1).flat_map(|set| &set.name).chain(destinations.iter().skip(1).map(|node| &node.name));
-    let names: Vec<&String> = names.map(|name| &name.text).chain(paths.iter().flatten()).collect();
+    let of_destinations = destinations.iter().skip(1).map(|node| node.name.text.as_str());
+    let names = sets.iter().skip(1).flat_map(SetDraft::names).chain(of_destinations);
+    let names: Vec<&str> = names.chain(paths.iter().flatten().map(String::as_str)).collect();
     let by_position = if paths.is_empty() { sets.len() } else { 0 };
     let scan = |least: Holds| {
         let is_named = |chapter: &Chapter| {
@@ -87,6 +88,7 @@ impl Scanner<'_> {
             path: path.clone(),
             parent,
             has_source: source.is_some(),
+            is_listed: node.is_some(),
             is_empty,
             relate,
             ..Rowset::default()

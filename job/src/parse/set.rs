@@ -24,6 +24,14 @@ pub struct SetDraft {
     pub max_errors: Option<ErrorLimit>,
 }
 
+impl SetDraft {
+    /// Its own and its destinations', which may tell what rowset it is meant for.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let of_destinations = self.writes.iter().map(|write| write.draft.default_name.as_str());
+        self.name.iter().map(|name| name.text.as_str()).chain(of_destinations)
+    }
+}
+
 impl Reader {
     /// An item of `sets`. With `may_take_rowset`, it need not have a source.
     pub fn listed_set(&mut self, yaml: &Yaml, may_take_rowset: bool) -> Option<SetDraft> {
