@@ -145,6 +145,12 @@ fn numbers_are_exact_or_the_row_is_an_error() {
         ("text", &format!("{big} + 0.01"), "has more than 38 digits"),
         ("text", "1.5 / 0", "divides by zero"),
         ("bigint", "9223372036854775807 + row.n", "overflow"),
+        ("bigint", "(row.n << 61) + (-9 >> 1) + (1 >> 70)", "4611686018427387899"),
+        ("bigint", "1<<70", "1 << 70 overflows an integer"),
+        ("bigint", "{ let n = row.n; n <<= 62; n }", "2 << 62 overflows an integer"),
+        ("text", "{ let a = [2.5, 10, -1.25]; a.sort(); a[1] }", "2.5"),
+        ("text", "[2.5, 1e1, 3].order_desc()[1] + [\"b\", \"a\"].order()[0]", "3a"),
+        ("text", "[2.5, ()].order()", "sorted only if it is all numbers"),
         ("bigint", "() + 1", "`()` is NULL"),
         ("bigint", "2.5e0", "3 3 '2.5' would be cut short by bigint"),
         ("varchar(2)", "\"abc\"", "3 3 'abc' would be cut short by varchar(2)"),
@@ -159,6 +165,45 @@ fn numbers_are_exact_or_the_row_is_an_error() {
             found => assert!(found[0].contains(expected) && expected.len() > 7, "{value}: {found:?}"),
         }
     }
+}
+
+#[test]
+fn equal_numbers_are_one_case_and_one_key() {
+    let code = "row.v = switch row.d { 10 => \"ten\", 0..10 => \"low\", _ => \"other\" };";
+    for last in ["2.5", "9.99999999999999999999", "2.5e0"] {
+        let written = output(&format!("d\n2\n10\n-0.5\n{last}\n"), "columns: {v: text}", code);
+        let cases: Vec<_> = written.lines().filter_map(|line| line.rsplit(',').next()).collect();
+        assert_eq!(cases, ["v", "low", "ten", "other", "low"], "{last}");
+    }
+    let code = "for key in [10, 10.0, 10.50, 10.5, 0.0, 0] { state.seen[key] = 1 }\nrow.n = state.seen.len();";
+    assert_eq!(output("n\n1\n", "state: {seen: {}}", code), "n\n3\n");
+}
+
+#[test]
+fn a_method_that_works_in_place_gives_no_value() {
+    for code in [
+        "row.s = row.s.trim()",
+        "row[\"s\"] = row[\"s\"].replace(\"0\", \"x\");",
+        "let a = row.s.split(\",\").sort(); OK",
+        "row.s = `${trim(row.s)}`",
+        "row.s = if row.n > 1 { row.s.trim() } else if true { 1 } else { 2 };",
+        "row.s = switch row.n { 1 => row.s.trim(), _ => 2 };",
+        "row.s = [row.s].map(|s| s.trim())[0]",
+        "fn clean(s) { s.trim() }\nrow.s = clean(row.s)",
+        "fn clean(s) { if true { return s.trim(); } s }\nrow.s = clean(row.s)",
+    ] {
+        run(ROWS, "", code, "").1.exits(2, &["job.yaml:6:", "in place and gives nothing"]);
+    }
+    let (sandbox, _) = run(ROWS, "", "row.s = row.s.remove(\"a\")", "");
+    assert!(rejects(&sandbox)[0].contains("`remove` gives nothing for text"));
+    let code = "fn tidy() { this.trim() }
+let a = [1, 2];
+[3].for_each(|| a.push(this));
+row.n = a.remove(2);
+let s = row.s; s.tidy(); row.s = s;
+switch row.n { 3 => row.s.make_upper(), _ => () }
+if row.n == 3 { row.s.replace(\"A\", \"AB\") } else { row.s.clear(); }";
+    assert_eq!(output("n,s\n1,\" a \"\n", "", code), "n,s\n3,AB\n");
 }
 
 #[test]
@@ -257,6 +302,7 @@ fn mistakes_are_placed_in_the_job_file() {
         ("", "state.n += 1", "6:9", "declares no `state`"),
         ("state: {count: 0}", "state.cuont = 1", "6:15", "did you mean `count`?"),
         ("", "row.total = params.rate", "6:28", "is not one of the job's `params`"),
+        ("", "switch 1 { 2.5e0 => OK }", "6:20", "test for 2.5e0 with `if`"),
         ("", "eval(\"1\")", "6:9", "eval"),
         ("", "import \"x\" as y;", "6:9", "import"),
     ] {

@@ -45,6 +45,14 @@ const FUNCTIONS: [(&str, Function); 8] = [
     ("tan", f64::tan),
 ];
 
+pub fn exact(value: &Dynamic) -> Option<Decimal> {
+    value.as_int().ok().map(Decimal::from).or_else(|| Some(*value.read_lock()?))
+}
+
+pub fn double(value: &Dynamic) -> f64 {
+    exact(value).map_or(value.as_float().unwrap_or(f64::NAN), Decimal::to_double)
+}
+
 enum Operands {
     Exact(Decimal, Decimal),
     Approximate(f64, f64),
@@ -52,8 +60,6 @@ enum Operands {
 
 impl Operands {
     fn of(left: &Dynamic, right: &Dynamic) -> Self {
-        let exact = |value: &Dynamic| value.as_int().ok().map(Decimal::from).or_else(|| Some(*value.read_lock()?));
-        let double = |value: &Dynamic| exact(value).map_or(value.as_float().unwrap_or(f64::NAN), Decimal::to_double);
         match (exact(left), exact(right)) {
             (Some(left), Some(right)) => Self::Exact(left, right),
             _ => Self::Approximate(double(left), double(right)),
@@ -110,6 +116,23 @@ pub fn register(engine: &mut Engine) {
         .register_fn("parse_decimal", parse)
         .register_fn("to_string", |value: Decimal| value.to_string())
         .register_fn("to_debug", |value: Decimal| value.to_string());
+}
+
+/// Rhai's own shifts drop the bits that do not fit. Replacing them slows every operator, so this is only for code
+/// that shifts.
+pub fn register_shifts(engine: &mut Engine) {
+    engine.set_fast_operators(false);
+    for (symbol, direction) in [("<<", 1), (">>", -1)] {
+        let shift = move |value: i64, bits: i64| -> Outcome<i64> {
+            let (wide, left) = (i128::from(value), bits.clamp(-64, 64) * direction);
+            let shifted = if left < 0 { wide >> -left } else { wide << left };
+            shifted.try_into().map_err(|_| format!("{value} {symbol} {bits} overflows an integer").into())
+        };
+        engine.register_fn(symbol, shift);
+        engine.register_fn(format!("{symbol}="), move |value: &mut i64, bits: i64| {
+            shift(*value, bits).map(|shifted| *value = shifted)
+        });
+    }
 }
 
 fn register_pair(engine: &mut Engine, types: [TypeId; 2]) {

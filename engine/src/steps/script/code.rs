@@ -57,8 +57,50 @@ impl<'a> Code<'a> {
         place(self.written, lines.clone().count(), lines.next_back().map_or(0, |line| line.chars().count()) + 1)
     }
 
-    fn text(&self, index: usize) -> &'a str {
+    pub fn text(&self, index: usize) -> &'a str {
         self.tokens.get(index).map_or("", |token| token.text)
+    }
+
+    pub fn before(&self, index: usize) -> &'a str {
+        self.text(index.wrapping_sub(1))
+    }
+
+    pub fn find(&self, text: &str) -> impl Iterator<Item = usize> {
+        (0..self.tokens.len()).filter(move |&index| self.text(index) == text)
+    }
+
+    /// The offset just past a token.
+    pub fn end(&self, index: usize) -> usize {
+        self.tokens[index].start + self.text(index).len()
+    }
+
+    pub fn problem(&self, index: usize, cause: String) -> Problem {
+        self.place(&self.tokens[index]).problem(cause)
+    }
+
+    /// The last bracket that is still open before a token, or else the first token.
+    pub fn opening(&self, index: usize) -> usize {
+        self.unmatched((0..index).rev(), ['(', '[', '{'], [')', ']', '}']).unwrap_or(0)
+    }
+
+    /// The first bracket after a token that closes an earlier one, or else the end.
+    pub fn closing(&self, index: usize) -> usize {
+        self.unmatched(index + 1..self.tokens.len(), [')', ']', '}'], ['(', '[', '{']).unwrap_or(self.tokens.len())
+    }
+
+    fn unmatched(
+        &self,
+        mut indices: impl Iterator<Item = usize>,
+        sought: [char; 3],
+        other: [char; 3],
+    ) -> Option<usize> {
+        let mut depth = 0;
+        indices.find(|&index| {
+            if let Ok(symbol) = self.text(index).trim_start_matches('?').parse::<char>() {
+                depth += i32::from(other.contains(&symbol)) - i32::from(sought.contains(&symbol));
+            }
+            depth < 0
+        })
     }
 
     pub fn uses(&self, variable: &str, problems: &mut Vec<Problem>) -> Uses {
@@ -67,7 +109,7 @@ impl<'a> Code<'a> {
             let mut member = |name: &str, after: usize| {
                 let (name, next) =
                     (Name { text: name.into(), at: self.place(&self.tokens[index + 2]) }, self.text(after));
-                let through = |last: usize| token.start..self.tokens[last].start + self.text(last).len();
+                let through = |last: usize| token.start..self.end(last);
                 let is_assigned = ASSIGNMENTS.contains(&next);
                 let access = match next {
                     "=" => Some(Access::Write(through(after))),
@@ -76,7 +118,7 @@ impl<'a> Code<'a> {
                 };
                 uses.members.push(Member { name, is_assigned, access });
             };
-            match (self.text(index.wrapping_sub(1)), [1, 2, 3, 4].map(|ahead| self.text(index + ahead))) {
+            match (self.before(index), [1, 2, 3, 4].map(|ahead| self.text(index + ahead))) {
                 ("." | "?.", _) => {}
                 ("for", _) | (_, ["=", ..]) => problems.push(
                     self.place(token)

@@ -67,6 +67,14 @@ impl Decimal {
         }
     }
 
+    /// Without zeros at the end of its fraction.
+    pub fn shortest(self) -> Self {
+        match self.scale > 0 && self.units % 10 == 0 {
+            true => Self { units: self.units / 10, scale: self.scale - 1 }.shortest(),
+            false => self,
+        }
+    }
+
     pub fn compare(self, other: Self) -> Ordering {
         let (left, right, _) = self.aligned(other);
         left.cmp(&right)

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use rhai::{AST, Dynamic, Engine, EvalAltResult, Map, Module, ParseError, ParseErrorType, Scope};
 use rowpump_job::{self as job, Problem, suggestion};
 
-use super::code::{Access, Member, place};
+use super::code::{Access, Code, Member, place};
 use super::data::{self, Outcome};
 use super::decimal::Decimal;
 use super::status::Status;
-use super::{Compiled, arithmetic};
+use super::{Compiled, arithmetic, in_place, sorting, switch};
 
 const MOST_OPERATIONS: u64 = 1_000_000;
 /// For all the runs on one row. It is there for operations on huge values, which each count as one.
@@ -156,6 +156,22 @@ impl Interpreter {
         registered.map(drop).map_err(|error| member.name.at.problem(error.to_string()))
     }
 
+    /// Corrects or refuses what Rhai would get wrong without a word.
+    pub fn guard(&mut self, code: &Code, problems: &mut Vec<Problem>) {
+        in_place::check(code, &mut self.engine, problems);
+        switch::check_cases(code, problems);
+        for at in code.find("switch") {
+            let word = self.replace(code.end(at)..code.end(at));
+            let registered = self.engine.register_custom_syntax([word.as_str(), "$expr$"], false, |context, parts| {
+                context.eval_expression_tree(&parts[0]).map(switch::stand_in)
+            });
+            problems.extend(registered.err().map(|error| code.problem(at, error.to_string())));
+        }
+        if ["<<", "<<=", ">>", ">>="].iter().any(|shift| code.find(shift).next().is_some()) {
+            arithmetic::register_shifts(&mut self.engine);
+        }
+    }
+
     fn replace(&mut self, written: Range<usize>) -> String {
         let word = format!("w{}__", self.replacements.len());
         self.replacements.push((written, word.clone()));
@@ -271,6 +287,7 @@ fn engine(step: &str, stopwatch: Rc<Stopwatch>) -> Engine {
         .register_fn("to_json", |map: Map| data::to_json(map.into()));
     Status::register(&mut engine);
     arithmetic::register(&mut engine);
+    sorting::register(&mut engine);
     engine
 }
 

@@ -4,14 +4,17 @@ mod arithmetic;
 mod code;
 mod data;
 mod decimal;
+mod in_place;
 mod incoming;
 mod interpreter;
 mod made;
 mod outgoing;
 mod row;
 mod runner;
+mod sorting;
 mod state;
 mod status;
+mod switch;
 mod tokens;
 
 use std::cell::RefCell;
@@ -49,6 +52,7 @@ impl Script {
         let mut interpreter = Interpreter::new(script, &component.name);
         interpreter.check_syntax(script)?;
         let (code, mut problems) = (Code::new(&script.code), Vec::new());
+        interpreter.guard(&code, &mut problems);
         let uses = code.uses("row", &mut problems);
         let mut columns = columns(script, input, &mut problems);
         let named = find_members(&uses, &columns, &mut problems);

@@ -131,12 +131,12 @@ fn value_of(initial: &Initial) -> Dynamic {
     }
 }
 
-/// Keys are text, and other single values stand for their text.
+/// Keys are text, and other single values stand for their text, which is the same for equal numbers.
 fn key(value: Dynamic) -> Outcome<ImmutableString> {
     match value {
         _ if value.is_string() => Ok(value.cast()),
         _ if value.is_int() || value.is_bool() || value.is_char() => Ok(value.to_string().into()),
-        _ if value.is::<Decimal>() => Ok(value.cast::<Decimal>().to_string().into()),
+        _ if value.is::<Decimal>() => Ok(value.cast::<Decimal>().shortest().to_string().into()),
         _ => Err(format!("a key is text, a Boolean or an exact number, and this is {}", value.type_name()).into()),
     }
 }

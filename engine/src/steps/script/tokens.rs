@@ -8,9 +8,9 @@ pub struct Token<'a> {
     pub start: usize,
 }
 
-const LONG_SYMBOLS: [&str; 22] = [
+const LONG_SYMBOLS: [&str; 24] = [
     "**=", "<<=", ">>=", "..=", "..", "?.", "?[", "==", "!=", "<=", ">=", "=>", "+=", "-=", "*=", "/=", "%=", "|=",
-    "&=", "^=", "??", "**",
+    "&=", "^=", "??", "**", "<<", ">>",
 ];
 
 /// Comments and spaces are left out. `code` is known to be valid.
