@@ -30,6 +30,9 @@ destination: {{file: out.csv}}"
 fn expressions_give_exact_results() {
     for (sql, expected) in [
         ("price * 1.1", "11.616"),
+        ("(small << 2) + (-small >> 1) + (1 << small)", "152"),
+        ("date_bin(INTERVAL '1 day', day + INTERVAL '1 hour')", "2027-01-02T00:00:00"),
+        ("date_bin(INTERVAL '1 day', CAST(nullif(day, day) AS timestamp))", ""),
         ("0.1 + 0.2", "0.3"),
         ("ratio * 1.5", "0.375"),
         ("tiny > 0.0", "true"),
@@ -79,6 +82,10 @@ fn expressions_give_exact_results() {
 fn what_would_wrap_round_or_be_cut_is_an_error() {
     for (sql, cause) in [
         ("big + small", "overflow"),
+        ("big << 2", "overflow"),
+        ("1 << 70", "out of range"),
+        ("big >> -small", "out of range"),
+        ("date_bin(INTERVAL '1 day', CAST(greatest(day, DATE '2300-01-01') AS timestamp))", "out of range"),
         ("big * 2", "overflow"),
         ("-(-big - 1)", "overflow"),
         ("9223372036854775807 + 1", "overflow"),

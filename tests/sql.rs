@@ -108,6 +108,61 @@ fn queries_give_what_duckdb_gives() {
 }
 
 #[test]
+fn shared_keys_and_subqueries_give_what_duckdb_gives() {
+    let tables = "WITH a AS (SELECT customer AS k, id AS x FROM orders WHERE id < 30),
+        b AS (SELECT credit AS y, id AS k FROM customers WHERE id % 2 = 0),
+        c AS (SELECT id AS k, name AS z FROM customers WHERE id % 3 = 0)";
+    let queries = [
+        "SELECT * FROM b LEFT JOIN a USING (k)",
+        "SELECT * FROM a RIGHT JOIN b USING (k)",
+        "SELECT * FROM b NATURAL FULL JOIN a",
+        "SELECT * FROM a FULL JOIN b USING (k) FULL JOIN c USING (k)",
+        "SELECT * FROM c NATURAL LEFT JOIN (b NATURAL RIGHT JOIN a)",
+        "SELECT * FROM (a FULL JOIN b USING (k)) AS t",
+        "SELECT k, count(*) AS n FROM a FULL JOIN b USING (k) GROUP BY k HAVING k > 3",
+        "SELECT k, a.k AS ak, b.k AS bk FROM a FULL JOIN b USING (K) WHERE k > 5 OR k IS NULL",
+        "SELECT b.*, x FROM a FULL JOIN b USING (k) ORDER BY x, b.k",
+        "SELECT x, y FROM a FULL JOIN b USING (k) ORDER BY k, x",
+        "SELECT k, o.id FROM a RIGHT JOIN b USING (k) JOIN orders o ON o.id = k",
+        "SELECT k FROM a NATURAL FULL JOIN b WHERE k > (SELECT min(k) FROM c)",
+        "SELECT x FROM a WHERE k IN (SELECT b.k FROM b JOIN c USING (k))",
+        "SELECT x, (SELECT y FROM b WHERE k = 2) AS y, (SELECT z FROM c WHERE k = 1) AS z FROM a",
+        "SELECT k FROM b WHERE k >= ALL (SELECT k FROM b)",
+        "SELECT k FROM b WHERE k > ANY (SELECT k FROM b)",
+        "SELECT k FROM b WHERE k + 2 IN (SELECT k FROM b) AND k + 6 NOT IN (SELECT k FROM b)",
+        "SELECT k FROM b WHERE EXISTS (SELECT 1 FROM b WHERE k = 2)",
+        "SELECT k FROM b WHERE EXISTS (SELECT 1 FROM a WHERE a.k = b.k LIMIT 1)",
+    ]
+    .map(|query| format!("{tables} {query}"));
+    let cluster = three_workers("--split-size 2KB");
+    write_shop(&cluster, 100, 30);
+    check(&cluster, "submit", &queries.each_ref().map(String::as_str));
+}
+
+#[test]
+fn what_would_give_wrong_rows_is_refused() {
+    let matching = "FROM input b WHERE b.id = a.id";
+    for (condition, cause) in [
+        (format!("NOT EXISTS (SELECT max(id) {matching})"), "aggregate without GROUP BY"),
+        (format!("0 IN (SELECT count(*) {matching})"), "aggregate without GROUP BY"),
+        (format!("EXISTS (SELECT 1 {matching} LIMIT 1 OFFSET 33)"), "LIMIT or OFFSET"),
+        (format!("id IN (SELECT row_number() OVER (ORDER BY id) {matching})"), "a window"),
+        ("id < (SELECT id FROM input b WHERE b.id > a.id GROUP BY id)".into(), "without an aggregate"),
+        ("id IN (SELECT id FROM input b JOIN input c USING (id))".into(), "write its table before `id`"),
+        ("id IN (SELECT id FROM input TABLESAMPLE (10 PERCENT))".into(), "random()"),
+        ("id IN (SELECT * FROM (VALUES ('007'), (1)))".into(), "mixes text with a number"),
+        ("id = (SELECT TOP 1 id FROM input)".into(), "end the query with LIMIT"),
+        ("id = (SELECT sum(code) FROM input)".into(), "`sum` does not take values of this type"),
+    ] {
+        run(&format!("SELECT id FROM input a WHERE {condition}")).0.exits(2, &[cause]);
+    }
+    run("SELECT id, (SELECT code FROM input) AS c FROM input").0.exits(1, &["more than one row"]);
+    run("SELECT id FROM input WHERE id < (SELECT id FROM input)").0.exits(1, &["more than one row"]);
+    let ignoring = job("SELECT id FROM input").replace("- sql:", "- on_truncation: ignore\n    sql:");
+    Sandbox::with(&[("in.csv", ROWS)]).run(&ignoring).exits(2, &["cannot `ignore`"]);
+}
+
+#[test]
 fn queries_give_the_same_without_memory_for_hash_joins() {
     let sandbox = Sandbox::new();
     write_shop(&sandbox, 3000, 300);
@@ -243,6 +298,7 @@ fn no_value_changes_silently() {
             "SELECT sum(big) AS s, sum(price * 1.1) AS p, avg(price) AS a FROM input",
             "s,p,a | 9223372036854775807,0.715,0.216666",
         ),
+        ("SELECT median(price) AS p, median(id) AS i FROM input WHERE id < 3", "p,i | 0.175,1.5"),
         ("SELECT avg(x) AS a FROM (VALUES (9007199254740993), (-9007199254740992)) AS t (x)", "a | 0.5"),
         ("SELECT ratio AS r FROM input WHERE id = 1 UNION ALL SELECT 0.5 ORDER BY r", "r | 1e-20 | 0.5"),
         ("SELECT count(*) AS n FROM input WHERE ratio IN (SELECT price - price FROM input)", "n | 0"),

@@ -39,7 +39,7 @@ pub static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
 
 /// The functions that a rewritten plan may call, beyond DataFusion's.
 pub fn all_functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    functions::all().chain(checked::functions()).chain([exact_cast::function()]).map(Arc::new)
+    functions::all().chain(checked::functions()).chain([exact_cast::function(), functions::only_row()]).map(Arc::new)
 }
 
 /// A parameter that reads as a number is one, except where only text fits, as beside `=` and a text column.
@@ -187,6 +187,12 @@ pub fn plain_cause(error: &DataFusionError) -> String {
             if cause.contains("AggregateFunction") || cause.contains("WindowFunction") =>
         {
             "a step sees one row at a time, so it cannot use an aggregate or a window".into()
+        }
+        other
+            if let Some((_, rest)) = other.message().split_once("Internal error: Function '")
+                && let Some((function, _)) = rest.split_once("' failed to match") =>
+        {
+            format!("`{function}` does not take values of this type; CAST them to one that it takes")
         }
         other => {
             let message = other.message();

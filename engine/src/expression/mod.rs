@@ -23,6 +23,7 @@ use rowpump_job::Result;
 pub use self::checked::check_digits;
 pub use self::compile::{Compiler, SESSION, all_functions, plain_cause, untyped_where_empty, with_best_params};
 pub use self::failure::{Fatal, cause};
+pub use self::functions::only_row;
 pub use self::rewrite::{Rewriter, Role};
 
 /// A batch that fails is tried again in this many parts, and so on down to rows. Few bad rows then cost a

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, ExprSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlanBuilder, Operator, Subquery, col, lit, when};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, col, lit, when};
 
 const CANDIDATE: &str = "__candidate";
 
@@ -46,9 +46,7 @@ fn with_literal_last(BinaryExpr { left, op, right }: BinaryExpr) -> Expr {
 /// IN, by way of EXISTS. DataFusion gives false where it should give NULL, except in the plainest NOT IN,
 /// for which it holds the whole outer table in memory.
 fn with_nulls(InSubquery { expr, subquery, negated }: InSubquery, input: &DFSchema) -> Result<Expr> {
-    let first = subquery.subquery.schema().columns().into_iter().take(1);
-    let candidates = LogicalPlanBuilder::from(subquery.subquery)
-        .project(first.map(|column| Expr::Column(column).alias(CANDIDATE)))?;
+    let candidates = candidates(subquery.subquery)?;
     let as_outer = |node| match node {
         Expr::Column(column) => {
             Ok(Transformed::yes(Expr::OuterReferenceColumn(input.field_from_column(&column)?.clone(), column)))
@@ -59,6 +57,12 @@ fn with_nulls(InSubquery { expr, subquery, negated }: InSubquery, input: &DFSche
     let has_null = exists(candidates.clone().filter(col(CANDIDATE).is_null())?)?;
     let is_unknown = has_null.or(expr.is_null().and(exists(candidates)?));
     when(has_match, lit(!negated)).when(is_unknown, lit(ScalarValue::Boolean(None))).otherwise(lit(negated))
+}
+
+/// The subquery's column, under a name that cannot be taken for a column of the outer query.
+pub fn candidates(subquery: Arc<LogicalPlan>) -> Result<LogicalPlanBuilder> {
+    let first = subquery.schema().columns().into_iter().take(1);
+    LogicalPlanBuilder::from(subquery).project(first.map(|column| Expr::Column(column).alias(CANDIDATE)))
 }
 
 fn exists(rows: LogicalPlanBuilder) -> Result<Expr> {

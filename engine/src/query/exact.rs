@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, Union};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use rowpump_connector::schema;
 
-use super::{conditions, sums};
+use super::{conditions, subqueries, sums};
 use crate::expression::{Rewriter, Role};
 
 type Rewriters<'a> = &'a dyn Fn(DFSchemaRef) -> Rewriter;
@@ -32,6 +32,7 @@ fn rewrite_within(plan: LogicalPlan, outer: &DFSchema, rewriters: Rewriters) -> 
     let exact = |expression: Expr| {
         let name = names.save(&expression);
         let fitted = expression.transform_up(|node| with_plan_types(node, outer, &rewriter)).data()?;
+        let fitted = fitted.transform_up(subqueries::rewrite).data()?;
         let exact = rewriter.rewrite(fitted)?.transform_up(|node| sums::runnable(node, &inputs)).data()?;
         Ok(Transformed::yes(name.restore(exact)))
     };
@@ -45,6 +46,7 @@ fn rewrite_within(plan: LogicalPlan, outer: &DFSchema, rewriters: Rewriters) -> 
             LogicalPlan::Filter(filter)
         }
         LogicalPlan::Join(mut join) => {
+            subqueries::check_lateral(&join.right)?;
             join.filter = join.filter.map(|condition| conditions::rewrite(condition, &inputs)).transpose()?;
             LogicalPlan::Join(with_fitting_keys(join, &rewriter)?)
         }
@@ -73,7 +75,7 @@ fn with_plan_types(mut node: Expr, outer: &DFSchema, rewriter: &Rewriter) -> Res
     Ok(Transformed::yes(node))
 }
 
-/// The keys of USING, INTERSECT and EXCEPT. Those of ON are still part of an expression.
+/// The keys of a semi join's USING, INTERSECT and EXCEPT. Those of ON are still part of an expression.
 fn with_fitting_keys(mut join: Join, rewriter: &Rewriter) -> Result<Join> {
     for (left, right) in &mut join.on {
         let (Expr::Column(left_column), Expr::Column(right_column)) = (&*left, &*right) else { continue };

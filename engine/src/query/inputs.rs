@@ -1,7 +1,7 @@
 //! The step's inputs as tables, which are all that a query can see.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use async_trait::async_trait;
@@ -11,7 +11,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, TableReference, internal_datafusion_err, plan_datafusion_err};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, TableType, WindowUDF,
 };
@@ -22,6 +22,7 @@ use rowpump_proto::Parcel;
 
 use super::scan::ScanExec;
 use super::sums::PlannedSum;
+use super::using::SharedKeys;
 use crate::expression::exact_cast::JobTypes;
 use crate::expression::{SESSION, untyped_where_empty};
 
@@ -133,6 +134,11 @@ impl ContextProvider for Inputs {
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
         SESSION.expr_planners()
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        static PLANNERS: LazyLock<[Arc<dyn RelationPlanner>; 1]> = LazyLock::new(|| [Arc::new(SharedKeys)]);
+        &*PLANNERS
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {

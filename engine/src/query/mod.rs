@@ -14,7 +14,10 @@ mod planner;
 mod resources;
 mod scan;
 mod scopes;
+mod subqueries;
 mod sums;
+mod unsupported;
+mod using;
 mod windows;
 
 use std::sync::Arc;
@@ -26,7 +29,7 @@ use datafusion::common::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use rowpump_connector::schema;
-use rowpump_job::{self as job, Component, Error, Problem, Result};
+use rowpump_job::{self as job, Component, Disposition, Error, Problem, Result};
 use rowpump_proto::Parcel;
 
 pub use self::ahead::AheadExec;
@@ -51,8 +54,13 @@ impl Query {
         compiler: &Compiler,
         component: &Component,
     ) -> Result<Self, Problem> {
+        if component.on_truncation == Disposition::Ignore {
+            return Err(sql.at.problem(
+                "a `sql` step cannot `ignore` errors or truncation, since it has no bad rows to count; CAST in a `derive` step before it",
+            ));
+        }
         let count = planner::parse(sql, compiler, 0)?.numeric_params;
-        let plan = with_best_params(count, |mix| planner::plan(sql, mix, inputs, compiler, component))?;
+        let plan = with_best_params(count, |mix| planner::plan(sql, mix, inputs, compiler))?;
         let schema = planner::result_schema(&plan).map_err(|message| sql.at.problem(message))?;
         let columns_read = (0..inputs.len()).map(|input| inputs::columns_read(&plan, input)).collect();
         let query = Self { plan, schema, columns_read };

@@ -10,10 +10,10 @@ use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingF
 use datafusion::optimizer::{Analyzer, AnalyzerRule, Optimizer};
 use datafusion::sql::sqlparser::ast::{self, Statement};
 use rowpump_connector::schema;
-use rowpump_job::{self as job, Component, Disposition, Problem};
+use rowpump_job::{self as job, Problem};
 
 use super::inputs::Inputs;
-use super::{exact, guards, limits, scopes};
+use super::{exact, guards, limits, scopes, unsupported, using};
 use crate::expression::exact_cast::Loss;
 use crate::expression::parse::{Parsed, parse_statement, place_of};
 use crate::expression::{Compiler, SESSION, plain_cause};
@@ -31,7 +31,7 @@ pub fn parse(sql: &job::Expression, compiler: &Compiler, as_numbers: u32) -> Res
     else {
         return Err(sql.at.problem(limits::READS_ONLY));
     };
-    limits::check(&query).map_err(|message| sql.at.problem(message))?;
+    limits::check(&query).and_then(|()| unsupported::check(&query)).map_err(|message| sql.at.problem(message))?;
     Ok(Parsed { tree: *query, numeric_params })
 }
 
@@ -40,15 +40,13 @@ pub fn plan(
     as_numbers: u32,
     inputs: &[(&str, SchemaRef)],
     compiler: &Compiler,
-    component: &Component,
 ) -> Result<LogicalPlan, Problem> {
     let query = parse(sql, compiler, as_numbers)?.tree;
     let written =
         scopes::plan(query, &Inputs::new(inputs)).map_err(|(at, message)| place_of(at, sql).problem(message))?;
-    let loss = if component.on_truncation == Disposition::Ignore { Loss::Shorten } else { Loss::Refuse };
     let settle = || {
-        let plan = ResolveGroupingFunction::new().analyze(written, SESSION.config_options())?;
-        let plan = exact::rewrite(plan, &|inputs| compiler.rewriter(inputs, loss, as_numbers != 0))?;
+        let plan = ResolveGroupingFunction::new().analyze(using::unmarked(written)?, SESSION.config_options())?;
+        let plan = exact::rewrite(plan, &|inputs| compiler.rewriter(inputs, Loss::Refuse, as_numbers != 0))?;
         let plan = Analyzer::new().execute_and_check(plan, SESSION.config_options(), |_, _| {})?;
         guards::rewrite(OPTIMIZER.optimize(plan, &*SESSION, |_, _| {})?)
     };

@@ -16,6 +16,7 @@ use rowpump_job::{find_column, suggestion};
 use super::inputs::Inputs;
 use super::names::{Mistake, Names, name_results};
 use super::planner::{first_cause, message};
+use super::using;
 use crate::expression::SESSION;
 
 /// Before the number of a hidden mention.
@@ -32,6 +33,7 @@ pub fn plan(mut query: ast::Query, inputs: &Inputs) -> Result<LogicalPlan, Mista
     let (mut hidden, mut mended) = (BTreeSet::<usize>::new(), BTreeSet::new());
     // For each name that has been missed.
     let mut last_shown: HashMap<String, Option<usize>> = HashMap::new();
+    let mut ambiguous = BTreeSet::new();
     loop {
         let (mut attempt, mut spellings) = (query.clone(), mentions.iter().enumerate());
         names.each_column(&mut attempt, |name| {
@@ -39,6 +41,7 @@ pub fn plan(mut query: ast::Query, inputs: &Inputs) -> Result<LogicalPlan, Mista
                 name.value = if hidden.contains(&number) { format!("{HIDDEN}{number}") } else { mention.value.clone() };
             }
         })?;
+        using::prepare(&mut attempt, &ambiguous);
         let planned =
             SqlToRel::new_with_options(inputs, options).sql_statement_to_plan(Statement::Query(attempt.into()));
         let missed = planned.as_ref().err().and_then(missed_column);
@@ -55,6 +58,9 @@ pub fn plan(mut query: ast::Query, inputs: &Inputs) -> Result<LogicalPlan, Mista
         let Some(Missed { name, spelling, is_ambiguous }) = missed else {
             return planned.map_err(|error| (location(&error), message(&error)));
         };
+        if is_ambiguous && ambiguous.insert(name.clone()) {
+            continue;
+        }
         let Some(&blamed) = last_shown.get(&name) else {
             hidden.extend((0..mentions.len()).filter(|number| mentions[*number].value == name));
             last_shown.insert(name, None);
@@ -86,10 +92,10 @@ struct Missed {
 fn missed_column(error: &DataFusionError) -> Option<Missed> {
     let DataFusionError::SchemaError(cause, _) = first_cause(error) else { return None };
     match &**cause {
-        SchemaError::FieldNotFound { field, valid_fields } => {
+        SchemaError::FieldNotFound { field, valid_fields } if !using::is_shared(field) => {
             Some(Missed { name: field.name.clone(), spelling: spelling(field, valid_fields), is_ambiguous: false })
         }
-        SchemaError::AmbiguousReference { field } => {
+        SchemaError::AmbiguousReference { field } | SchemaError::FieldNotFound { field, .. } => {
             let message = format!("more than one table has a column `{}`; write its table before it", field.name);
             Some(Missed { name: field.name.clone(), spelling: Err(message), is_ambiguous: true })
         }

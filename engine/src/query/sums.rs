@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType, Field};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Column, DFSchema, Result, ScalarValue};
 use datafusion::functions_aggregate::count::count_udaf;
@@ -44,7 +44,7 @@ impl AggregateUDFImpl for PlannedSum {
     }
 }
 
-/// Puts DataFusion's SUM back, and gives a type to what is added up and has none.
+/// Puts DataFusion's SUM back, gives a type to what is added up and has none, and keeps a median exact.
 pub fn runnable(mut node: Expr, input: &DFSchema) -> Result<Transformed<Expr>> {
     if let Some((function, [argument])) = parts(&mut node) {
         if function.name() == "sum" {
@@ -53,6 +53,11 @@ pub fn runnable(mut node: Expr, input: &DFSchema) -> Result<Transformed<Expr>> {
         match function.name() {
             "sum" if argument.get_type(input)?.is_null() => *argument = lit(ScalarValue::Int64(None)),
             "avg" | "median" if argument.get_type(input)?.is_null() => *argument = lit(ScalarValue::Float64(None)),
+            // Halfway between two values takes one more place.
+            "median" if let DataType::Decimal128(digits, scale) = argument.get_type(input)? => {
+                let finer = DataType::Decimal128(DECIMAL128_MAX_PRECISION.min(digits + 1), scale + 1);
+                *argument = cast(argument.clone(), finer);
+            }
             _ => {}
         }
     }

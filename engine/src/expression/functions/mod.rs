@@ -1,14 +1,20 @@
-//! The transformations of DTS that SQL has no function for.
+//! The transformations of DTS that SQL has no function for, and the checks that DataFusion leaves out.
 
+mod date_bin;
 mod date_format;
+mod only_row;
 mod read_file;
 mod reformat_date;
 mod whitespace;
 
 use datafusion::logical_expr::ScalarUDF;
 
+pub use self::only_row::only_row;
 pub use self::read_file::JobFiles;
 
 pub fn all() -> impl Iterator<Item = ScalarUDF> {
-    whitespace::functions().into_iter().chain(read_file::functions()).chain([reformat_date::function()])
+    whitespace::functions()
+        .into_iter()
+        .chain(read_file::functions())
+        .chain([reformat_date::function(), date_bin::function()])
 }
