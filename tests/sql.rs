@@ -151,6 +151,7 @@ fn what_would_give_wrong_rows_is_refused() {
         ("id IN (SELECT id FROM input b JOIN input c USING (id))".into(), "write its table before `id`"),
         ("id IN (SELECT id FROM input TABLESAMPLE (10 PERCENT))".into(), "random()"),
         ("id IN (SELECT * FROM (VALUES ('007'), (1)))".into(), "mixes text with a number"),
+        ("id IN (SELECT * FROM (VALUES (upper('007')), (1e0)))".into(), "mixes text with a number"),
         ("id = (SELECT TOP 1 id FROM input)".into(), "end the query with LIMIT"),
         ("id = (SELECT sum(code) FROM input)".into(), "`sum` does not take values of this type"),
     ] {
@@ -158,6 +159,7 @@ fn what_would_give_wrong_rows_is_refused() {
     }
     run("SELECT id, (SELECT code FROM input) AS c FROM input").0.exits(1, &["more than one row"]);
     run("SELECT id FROM input WHERE id < (SELECT id FROM input)").0.exits(1, &["more than one row"]);
+    run("SELECT a.id FROM input a FULL JOIN input b USING (id) GROUP BY a.id, id").0.exits(2, &["could be the key"]);
     let ignoring = job("SELECT id FROM input").replace("- sql:", "- on_truncation: ignore\n    sql:");
     Sandbox::with(&[("in.csv", ROWS)]).run(&ignoring).exits(2, &["cannot `ignore`"]);
 }
@@ -299,6 +301,7 @@ fn no_value_changes_silently() {
             "s,p,a | 9223372036854775807,0.715,0.216666",
         ),
         ("SELECT median(price) AS p, median(id) AS i FROM input WHERE id < 3", "p,i | 0.175,1.5"),
+        ("SELECT sum(x) AS s FROM (VALUES (CAST('007' AS bigint)), (1e0), (2)) AS t (x)", "s | 10.0"),
         ("SELECT avg(x) AS a FROM (VALUES (9007199254740993), (-9007199254740992)) AS t (x)", "a | 0.5"),
         ("SELECT ratio AS r FROM input WHERE id = 1 UNION ALL SELECT 0.5 ORDER BY r", "r | 1e-20 | 0.5"),
         ("SELECT count(*) AS n FROM input WHERE ratio IN (SELECT price - price FROM input)", "n | 0"),

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, Union};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use rowpump_connector::schema;
 
-use super::{conditions, subqueries, sums};
+use super::{conditions, subqueries, sums, values};
 use crate::expression::{Rewriter, Role};
 
 type Rewriters<'a> = &'a dyn Fn(DFSchemaRef) -> Rewriter;
@@ -24,6 +24,9 @@ pub fn rewrite(plan: LogicalPlan, rewriters: Rewriters) -> Result<LogicalPlan> {
 /// From the leaves up, since a rewrite can change a column's type. `outer` is what a subquery sees around it.
 fn rewrite_within(plan: LogicalPlan, outer: &DFSchema, rewriters: Rewriters) -> Result<LogicalPlan> {
     let plan = plan.map_children(|input| rewrite_within(input, outer, rewriters).map(Transformed::yes))?.data;
+    if let LogicalPlan::Values(rows) = &plan {
+        values::check(rows)?;
+    }
     let inputs = Arc::new(merge_schema(&plan.inputs()));
     let mut scope = inputs.as_ref().clone();
     scope.merge(outer);

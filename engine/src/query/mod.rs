@@ -18,6 +18,7 @@ mod subqueries;
 mod sums;
 mod unsupported;
 mod using;
+mod values;
 mod windows;
 
 use std::sync::Arc;

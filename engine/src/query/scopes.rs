@@ -16,7 +16,7 @@ use rowpump_job::{find_column, suggestion};
 use super::inputs::Inputs;
 use super::names::{Mistake, Names, name_results};
 use super::planner::{first_cause, message};
-use super::using;
+use super::{using, values};
 use crate::expression::SESSION;
 
 /// Before the number of a hidden mention.
@@ -27,6 +27,7 @@ pub fn plan(mut query: ast::Query, inputs: &Inputs) -> Result<LogicalPlan, Mista
     name_results(&mut query.body);
     let names = Names::new(&query, inputs);
     names.respell(&mut query)?;
+    values::prepare(&mut query);
     let mut mentions: Vec<ast::Ident> = Vec::new();
     names.each_column(&mut query, |name| mentions.push(name.clone()))?;
     let options = ParserOptions::from(&SESSION.config_options().sql_parser).with_collect_spans(true);

@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Query, Select, SetExpr, TableFactor, Value, Values, Visit, Visitor, visit_expressions,
+    Expr, Ident, Join, OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr, TableFactor, TableWithJoins, Visit,
+    Visitor, visit_expressions,
 };
 
 use super::using::sharing;
@@ -22,13 +23,17 @@ impl Visitor for Unsupported {
     type Break = String;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<String> {
-        check_values(&query.body)
+        match &*query.body {
+            SetExpr::Select(select) => check_selected_keys(select, query.order_by.as_ref()),
+            _ => ControlFlow::Continue(()),
+        }
     }
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<String> {
         if select.top.is_some() {
             return ControlFlow::Break("TOP is not supported; end the query with LIMIT".into());
         }
+        check_selected_keys(select, None)?;
         if self.depth > 0 { check_shared_keys(select) } else { ControlFlow::Continue(()) }
     }
 
@@ -60,16 +65,16 @@ impl Visitor for Unsupported {
 
 /// In a subquery, the bare name of a shared key would be taken for a column of the outer query.
 fn check_shared_keys(select: &Select) -> ControlFlow<String> {
-    for (_, keys) in select.from.iter().flat_map(|tables| &tables.joins).filter_map(sharing) {
+    for (_, keys) in joins(select).into_iter().filter_map(sharing) {
         let Some(keys) = keys else {
             return ControlFlow::Break("a subquery cannot have a NATURAL join; use ON, or move it into WITH".into());
         };
         let mut keys = keys.iter().filter_map(|key| key.0.last()?.as_ident());
         keys.try_for_each(|key| {
             visit_expressions(select, |node| match node {
-                Expr::Identifier(name) if name.value.to_lowercase() == key.value.to_lowercase() => ControlFlow::Break(
-                    format!("in a subquery with USING, write its table before `{name}`, or move the join into WITH"),
-                ),
+                Expr::Identifier(name) if is_same(name, key) => ControlFlow::Break(format!(
+                    "in a subquery with USING, write its table before `{name}`, or move the join into WITH"
+                )),
                 _ => ControlFlow::Continue(()),
             })
         })?;
@@ -77,40 +82,51 @@ fn check_shared_keys(select: &Select) -> ControlFlow<String> {
     ControlFlow::Continue(())
 }
 
-/// `VALUES ('007'), (1)` would make 7 of the text.
-fn check_values(body: &SetExpr) -> ControlFlow<String> {
-    match body {
-        SetExpr::SetOperation { left, right, .. } => [left, right].into_iter().try_for_each(|side| check_values(side)),
-        SetExpr::Values(Values { rows, .. }) => {
-            let has = |column, is_kind: fn(&Expr) -> bool| {
-                rows.iter().any(|row| row.content.get(column).is_some_and(is_kind))
-            };
-            let mut columns = 0..rows.first().map_or(0, |row| row.content.len());
-            match columns.find(|&column| has(column, is_text) && has(column, is_number)) {
-                Some(column) => ControlFlow::Break(format!(
-                    "VALUES mixes text with a number in column {}; put the number in quotes, or CAST the text",
-                    column + 1
-                )),
-                None => ControlFlow::Continue(()),
+/// After `SELECT a.key`, the later clauses would take a bare `key` for that side's and not for the shared one.
+fn check_selected_keys(select: &Select, order: Option<&OrderBy>) -> ControlFlow<String> {
+    let joins = joins(select);
+    let is_outer_key = |name: &Ident| {
+        joins.iter().copied().filter_map(sharing).any(|(kind, keys)| {
+            let mut names = keys.into_iter().flatten().filter_map(|key| key.0.last()?.as_ident());
+            kind.is_outer() && (keys.is_none() || names.any(|key| is_same(key, name)))
+        })
+    };
+    let is_selected = |name: &Ident| {
+        select.projection.iter().any(|item| match item {
+            SelectItem::UnnamedExpr(Expr::CompoundIdentifier(path)) => {
+                path.last().is_some_and(|last| is_same(last, name))
+            }
+            other => matches!(other, SelectItem::QualifiedWildcard(..)),
+        })
+    };
+    let check = |node: &Expr| match node {
+        Expr::Identifier(name) if is_outer_key(name) && is_selected(name) => ControlFlow::Break(format!(
+            "`{name}` could be the key of the join or the selected column; write its table before it, or rename that column with AS"
+        )),
+        _ => ControlFlow::Continue(()),
+    };
+    visit_expressions(&select.group_by, check)?;
+    visit_expressions(&select.having, check)?;
+    visit_expressions(&select.qualify, check)?;
+    let Some(OrderBy { kind: OrderByKind::Expressions(terms), .. }) = order else { return ControlFlow::Continue(()) };
+    // A name alone does mean the result's column.
+    let mut computed = terms.iter().filter(|term| !matches!(term.expr, Expr::Identifier(_)));
+    computed.try_for_each(|term| visit_expressions(term, check))
+}
+
+fn joins(select: &Select) -> Vec<&Join> {
+    let (mut joins, mut lists) = (Vec::new(), select.from.iter().collect::<Vec<&TableWithJoins>>());
+    while let Some(tables) = lists.pop() {
+        joins.extend(&tables.joins);
+        for table in tables.joins.iter().map(|join| &join.relation).chain([&tables.relation]) {
+            if let TableFactor::NestedJoin { table_with_joins, .. } = table {
+                lists.push(table_with_joins);
             }
         }
-        _ => ControlFlow::Continue(()),
     }
+    joins
 }
 
-fn is_text(value: &Expr) -> bool {
-    match value {
-        Expr::Value(literal) => matches!(literal.value, Value::SingleQuotedString(_)),
-        Expr::Nested(inner) => is_text(inner),
-        other => matches!(other, Expr::BinaryOp { op: BinaryOperator::StringConcat, .. }),
-    }
-}
-
-fn is_number(value: &Expr) -> bool {
-    match value {
-        Expr::Value(literal) => matches!(literal.value, Value::Number(..)),
-        Expr::Nested(inner) | Expr::UnaryOp { expr: inner, .. } => is_number(inner),
-        Expr::BinaryOp { left, .. } => !is_text(value) && is_number(left),
-        _ => false,
-    }
+fn is_same(one: &Ident, other: &Ident) -> bool {
+    one.value.to_lowercase() == other.value.to_lowercase()
 }
