@@ -52,6 +52,7 @@ pub fn of(family: &Family, sets: &mut [SetPlan], takes_shortcuts: bool) -> Resul
         {
             check_early_rejects(&family.sets[set], source)?;
         }
+        // The set of an empty chapter is passed over, and so are its lookups' sources.
         if family.sets[set].rowset.as_ref().is_some_and(|rowset| rowset.is_empty) {
             continue;
         }

@@ -69,9 +69,7 @@ impl Shape {
         let is_chapter =
             |name: &String| family.children(earlier.len()).any(|(_, child)| !child.has_source && child.name == *name);
         let own = (0..stored.fields().len()).filter(|&position| !is_chapter(stored.field(position).name())).collect();
-        let file = set.sources.first().map(|source| &source.file);
-        let usual_file =
-            file.map(|file| file.path.strip_prefix(&file.base).unwrap_or(&file.path).display().to_string());
+        let usual_file = set.sources.first().map(|source| source.file.shown(&source.file.path));
         Ok(Self { own, stored, column, carried: None, usual_file: usual_file.unwrap_or_default() })
     }
 

@@ -46,7 +46,6 @@ impl From<Error> for Stop {
 pub struct Pump<'a> {
     plan: &'a Plan<'a>,
     inputs: &'a Inputs<'a>,
-    is_guessing: bool,
     writers: Writers<'a>,
     /// By set.
     counts: Vec<Counts>,
@@ -66,7 +65,6 @@ impl<'a> Pump<'a> {
         Self {
             plan,
             inputs,
-            is_guessing: inputs.read.start.is_none(),
             writers: Writers::new(plan, inputs.engine.unit_memory(), stage),
             counts: counts.collect(),
             first_reject: String::new(),
@@ -75,6 +73,10 @@ impl<'a> Pump<'a> {
             rows_carried: 0,
             lines_logged: 0,
         }
+    }
+
+    fn is_guessing(&self) -> bool {
+        self.inputs.read.start.is_none()
     }
 
     pub fn rows_read(&self) -> u64 {
@@ -128,7 +130,7 @@ impl<'a> Pump<'a> {
 
     /// Rows that are on their way through a join. They carry their line numbers, which a guess would spoil.
     pub fn put(&mut self, lane: &Lane, rows: &RecordBatch) -> Result<(), Stop> {
-        if self.is_guessing {
+        if self.is_guessing() {
             return Err(Stop::NeedsStart);
         }
         let orphans = lane.put(rows, self.inputs, self.writers.scatter()?)?;

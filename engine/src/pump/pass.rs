@@ -147,7 +147,7 @@ impl<'a, 'b> Pass<'a, 'b> {
         good: Option<BooleanBuffer>,
     ) -> Result<(), Stop> {
         let to_log = &noted[..noted.len().min(MOST_LINES_LOGGED - self.pump.lines_logged)];
-        if self.pump.is_guessing && (abort.is_some() || !unlogged.is_empty() || !to_log.is_empty()) {
+        if self.pump.is_guessing() && (abort.is_some() || !unlogged.is_empty() || !to_log.is_empty()) {
             return Err(Stop::NeedsStart);
         }
         let rejects = Rejects { component, is_source: false, flow, faults: &[], level: self.level };
@@ -191,7 +191,7 @@ impl<'a, 'b> Pass<'a, 'b> {
         for of_one_row in faults.chunk_by(|left, right| left.row == right.row) {
             match of_one_row.iter().find(|fault| disposition(component, fault.code) != Disposition::Ignore) {
                 None => self.counts().ignored += 1,
-                Some(_) if self.pump.is_guessing => return Err(Stop::NeedsStart),
+                Some(_) if self.pump.is_guessing() => return Err(Stop::NeedsStart),
                 Some(fault) if disposition(component, fault.code) == Disposition::Redirect => redirected.push(fault),
                 Some(fault) => {
                     fatal = Some(fault);

@@ -60,7 +60,7 @@ impl FileSource {
     }
 
     fn input(&self, number: usize, entry: &Entry) -> Input {
-        let name = entry.path.strip_prefix(&self.spec.file.base).unwrap_or(&entry.path).display().to_string();
+        let name = self.spec.file.shown(&entry.path);
         Input { store: self.store.clone(), entry: entry.clone(), name, number }
     }
 

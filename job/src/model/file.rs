@@ -21,6 +21,13 @@ pub struct File {
     pub parquet: ParquetOptions,
 }
 
+impl File {
+    /// One of its files, as messages and error rows name it.
+    pub fn shown(&self, path: &Path) -> String {
+        path.strip_prefix(&self.base).unwrap_or(path).display().to_string()
+    }
+}
+
 /// The path without `..`, for comparing it with others. Links can still make two tidy paths one.
 pub fn tidy(path: &Path) -> PathBuf {
     let mut tidied = PathBuf::new();

@@ -4,21 +4,12 @@ use std::cmp::Ordering;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use arrow::datatypes::i256;
+use arrow::datatypes::{MAX_DECIMAL128_FOR_EACH_PRECISION, i256};
 use rowpump_connector::excerpt;
 use rowpump_job::Type;
 
 const MOST_DIGITS: u8 = Type::MOST_DIGITS;
 const QUOTIENT_PLACES: u8 = 18;
-const POWERS: [i128; MOST_DIGITS as usize + 1] = {
-    let mut powers = [1; MOST_DIGITS as usize + 1];
-    let mut exponent = 1;
-    while exponent < powers.len() {
-        powers[exponent] = powers[exponent - 1] * 10;
-        exponent += 1;
-    }
-    powers
-};
 
 /// `units` divided by ten to the `scale`.
 #[derive(Debug, Clone, Copy)]
@@ -28,7 +19,7 @@ pub struct Decimal {
 }
 
 fn power(exponent: u8) -> i128 {
-    POWERS[usize::from(exponent)]
+    MAX_DECIMAL128_FOR_EACH_PRECISION[usize::from(exponent)] + 1
 }
 
 fn has_room(units: i128) -> bool {
