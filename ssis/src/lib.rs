@@ -1,0 +1,1 @@
+//! Converts SSIS packages to job files.
