@@ -162,8 +162,14 @@ impl Rows {
 
 impl Opened {
     fn new(registry: &Registry, kind: SourceKind, rows: u64) -> Result<Self> {
-        let spec =
-            job::Source { number: 0, is_reference: false, component: Default::default(), kind, incremental: None };
+        let spec = job::Source {
+            number: 0,
+            is_reference: false,
+            component: Default::default(),
+            kind,
+            incremental: None,
+            cdc: None,
+        };
         let source = registry.source(&spec, &Outset::default())?;
         Ok(Self { description: source.describe(1)?, source, verbatim: Vec::new(), unused: Vec::new(), rows })
     }

@@ -3,6 +3,7 @@
 //!
 //! Every call here may block: the engine makes them on threads of their own.
 
+pub mod changes;
 mod database;
 mod destination;
 mod fault;

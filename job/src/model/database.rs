@@ -135,6 +135,7 @@ pub enum WriteMode {
     Append,
     Replace,
     Upsert,
+    Apply,
 }
 
 /// Which of a destination's `queries` a row goes to.
@@ -156,6 +157,10 @@ impl DatabaseDestination {
             Effect::Table { name, write, .. } => Some((name, *write)),
             _ => None,
         }
+    }
+
+    pub fn applies(&self) -> bool {
+        self.table().is_some_and(|(_, write)| write == WriteMode::Apply)
     }
 }
 

@@ -1,5 +1,6 @@
 //! A job that has passed every check that needs no data.
 
+mod changes;
 mod database;
 mod file;
 mod rowset;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
+pub use self::changes::*;
 pub use self::database::*;
 pub use self::file::*;
 pub use self::rowset::*;
@@ -187,6 +189,13 @@ pub struct Component {
     pub on_truncation: Disposition,
 }
 
+impl Component {
+    /// Whether this is one of its outputs, or its error output.
+    pub fn has(&self, output: usize) -> bool {
+        (self.outputs.start..=self.error_output).contains(&output)
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Disposition {
     #[default]
@@ -244,6 +253,11 @@ pub struct Destination {
 impl Destination {
     pub fn database(&self) -> Option<&DatabaseDestination> {
         if let DestinationKind::Database(database) = &self.kind { Some(database) } else { None }
+    }
+
+    /// Whether it has `write: apply`.
+    pub fn applies(&self) -> bool {
+        self.database().is_some_and(DatabaseDestination::applies)
     }
 }
 

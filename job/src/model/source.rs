@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use crate::{Column, Component, DatabaseSource, File, Format, Name, Place};
+use crate::{Cdc, Column, Component, DatabaseSource, File, Format, Name, Place};
 
 #[derive(Debug, Clone)]
 pub struct Source {
@@ -14,7 +14,9 @@ pub struct Source {
     pub is_reference: bool,
     pub component: Component,
     pub kind: SourceKind,
+    /// Also set if it reads a log.
     pub incremental: Option<Incremental>,
+    pub cdc: Option<Cdc>,
 }
 
 #[derive(Debug, Clone)]

@@ -10,8 +10,12 @@ use crate::{
     WriteMode,
 };
 
-const WRITE_MODES: [(&str, WriteMode); 3] =
-    [("append", WriteMode::Append), ("replace", WriteMode::Replace), ("upsert", WriteMode::Upsert)];
+const WRITE_MODES: [(&str, WriteMode); 4] = [
+    ("append", WriteMode::Append),
+    ("replace", WriteMode::Replace),
+    ("upsert", WriteMode::Upsert),
+    ("apply", WriteMode::Apply),
+];
 
 impl Reader {
     /// Any of these keys puts a source or a destination in a database.

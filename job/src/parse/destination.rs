@@ -45,6 +45,7 @@ impl Reader {
         let chosen = if is_inherited { None } else { self.one_of(fields, &Self::DESTINATION_KINDS) };
         let (name, kind) = match chosen {
             _ if is_inherited || matches!(chosen, Some(("connection", _))) => {
+                self.with_default_write.extend(fields.peek("write").is_none().then_some(self.destinations.len()));
                 let database = self.database_destination(fields)?;
                 let name = database.table().map_or(&database.connection.name, |(table, _)| &table.name);
                 (name.replace('.', "_"), DestinationKind::Database(database))
@@ -76,7 +77,7 @@ impl Reader {
                 if per_row.is_some() && (file.compression.is_some() || !file.partition_by.is_empty()) {
                     self.note(file.at, "`file_per_row` takes no `compression` or `partition_by`");
                 }
-                self.replaced_by_default.extend((file.is_folder && write.is_none()).then_some(self.destinations.len()));
+                self.with_default_write.extend((file.is_folder && write.is_none()).then_some(self.destinations.len()));
                 (file.stem(), DestinationKind::File { file, append, per_row })
             }
         };

@@ -102,6 +102,7 @@ impl Reader {
         let own = kinds().filter_map(|kind| if let StepKind::Write(index) = kind { Some(*index) } else { None });
         let mut destinations: Vec<usize> = own.chain(drafts.iter().flat_map(|set| set.errors)).collect();
         let has_phases = kinds().any(|kind| matches!(kind, StepKind::Lookup(_) | StepKind::Sql(_)))
+            || drafts.iter().flat_map(|set| &set.sources).any(|own| own.source.waits_for_changes())
             || trees.as_ref().is_some_and(|trees| trees.source.children.iter().any(|child| child.source.is_some()));
         let (name, sets) = match trees {
             Some(trees) => {

@@ -23,8 +23,8 @@ pub struct Reader {
     pub listed: Vec<Vec<TableName>>,
     /// The one of a source's `tables` whose set is being read.
     pub table: Option<Member>,
-    /// The folders that are replaced only because the job gives no `write`.
-    pub replaced_by_default: Vec<usize>,
+    /// The folders and the tables among the destinations that have no `write`.
+    pub with_default_write: Vec<usize>,
 }
 
 /// A map being read. It remembers the keys asked for, so that the rest can be refused.

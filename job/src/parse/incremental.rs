@@ -35,7 +35,7 @@ impl Reader {
                 let destination = &mut job.destinations[index];
                 let replaces = match &mut destination.kind {
                     DestinationKind::File { file, append, per_row: None } => {
-                        *append |= self.replaced_by_default.contains(&index);
+                        *append |= self.with_default_write.contains(&index);
                         !*append && !file.path.to_string_lossy().contains(job.params.get("run_id").unwrap_or_default())
                     }
                     DestinationKind::Database(database) => {
@@ -96,6 +96,9 @@ fn source_name(source: &Source) -> String {
     match &source.kind {
         SourceKind::Files(files) => files.file.tidied.display().to_string(),
         SourceKind::Database(database) => match &database.relation {
+            Relation::Table(table) if source.cdc.is_some() => {
+                format!("the log of {table} in {}", database.connection.place())
+            }
             Relation::Table(table) => format!("{table} in {}", database.connection.place()),
             Relation::Query(_) => format!("the query of {} in {}", source.component.name, database.connection.place()),
         },

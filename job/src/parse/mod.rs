@@ -1,6 +1,7 @@
 //! From text to a [`Job`], noting every mistake on the way instead of stopping at the first.
 
 mod binding;
+mod changes;
 mod connection;
 mod database;
 mod destination;
@@ -112,6 +113,7 @@ impl Reader {
         let listings = std::mem::take(&mut self.listings);
         let mut job = Job { name, text, folder, params, listings, families, epochs, destinations, errors, max_errors };
         self.place_positions(&mut job);
+        self.check_changes(&job);
         self.check_choices(&job);
         self.check_refused_rows(&job);
         self.check_clashes(&job);

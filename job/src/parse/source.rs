@@ -45,9 +45,17 @@ impl Reader {
             false => self.file_source(fields, &draft, columns, first_row - 1..last_row).map(SourceKind::Files),
         };
         let incremental = fields.take("incremental").map(|yaml| Incremental { at: yaml.at, ..Incremental::default() });
+        let cdc = self.optional(fields, "cdc", |reader, yaml| reader.cdc(yaml, kind.as_ref()));
         self.sources_read += 1;
         let (number, component) = (self.sources_read, Component::default());
-        Some(SourceDraft { draft, source: Source { number, is_reference: false, component, kind: kind?, incremental } })
+        let mut source = Source { number, is_reference: false, component, kind: kind?, incremental, cdc };
+        if let Some(at) = source.log().map(|(_, cdc)| cdc.at) {
+            for key in ["incremental", "where"].into_iter().filter_map(|key| fields.peek(key)) {
+                self.note(key.at, "a log gives all that is new, and takes no `incremental` or `where`; add a `filter`");
+            }
+            source.incremental = Some(Incremental { at, ..Incremental::default() });
+        }
+        Some(SourceDraft { draft, source })
     }
 
     fn file_source(

@@ -169,6 +169,14 @@ impl Reader {
             outputs[component.error_output].reported = is_read;
             self.settle_dispositions(component, draft, is_read || job_has_errors || set.errors.is_some());
         }
+        for (step, written) in set.steps.iter_mut().zip(&steps) {
+            // A change that is passed over leaves its table wrong for good.
+            let applies = matches!(step.kind, StepKind::Write(index) if self.destinations[index].applies());
+            if applies && written.draft.on_error.is_none() {
+                step.component.on_error = Disposition::Fail;
+                step.component.on_truncation = written.draft.on_truncation.map_or(Disposition::Fail, |(own, _)| own);
+            }
+        }
         Some(Set { outputs, ..set })
     }
 

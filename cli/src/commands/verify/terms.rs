@@ -32,7 +32,7 @@ impl<'a> Terms<'a> {
             own.table().is_some_and(|(_, write)| match write {
                 WriteMode::Append => false,
                 WriteMode::Replace => self.epoch_of(other) > self.epoch_of(self.index),
-                WriteMode::Upsert => self.epoch_of(other) >= self.epoch_of(self.index),
+                WriteMode::Upsert | WriteMode::Apply => self.epoch_of(other) >= self.epoch_of(self.index),
             })
         };
         let own = match &self.destination.kind {
