@@ -41,6 +41,10 @@ impl Console {
         writeln!(std::io::stderr(), "{text}").ok();
     }
 
+    pub fn warn(&self, warnings: &[String]) {
+        warnings.iter().for_each(|warning| self.note(&format!("warning: {warning}")));
+    }
+
     pub fn fail(&self, error: &Error) -> Exit {
         self.complain(error);
         self.show(&error_json(error), String::new);

@@ -51,6 +51,7 @@ fn full_json(status: &JobStatus) -> Value {
         .iter()
         .map(|worker| json!({"name": worker.name, "read": worker.read, "written": worker.written}))
         .collect();
+    report["warnings"] = json!(status.warnings);
     report["landed"] = json!(status.landed);
     report["resumable"] = json!(status.resumable);
     report
@@ -116,6 +117,7 @@ fn text(status: &JobStatus) -> String {
 pub fn show(console: &Console, status: &JobStatus, was_interrupted: bool) -> Exit {
     let error = status.failure.clone().map(Error::from).filter(|error| error.kind != ErrorKind::Cancelled);
     let is_invalid = error.as_ref().is_some_and(|error| error.kind == ErrorKind::Invalid) && status.landed.is_empty();
+    console.warn(&status.warnings);
     console.show(&full_json(status), || if is_invalid { String::new() } else { text(status) });
     error.inspect(|error| console.complain(error));
     match status.state() {

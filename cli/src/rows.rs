@@ -71,8 +71,6 @@ impl Rows {
             rows: job::Source::ALL_ROWS,
             job_outputs: Vec::new(),
         };
-        // Advice on how to declare its columns would be for a job that reads it.
-        let _quiet = tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
         if !is_text {
             return Self::of_source(registry, SourceKind::Files(files), rows);
         }
@@ -127,6 +125,12 @@ impl Rows {
     pub fn of_output(shelf: Kept, run: &str, output: &KeptOutput) -> Result<Self> {
         let tickets = (0..output.parts.len()).map(|number| output.ticket(run, number)).collect();
         Ok(Self { schema: schema::decode(&output.schema)?, place: Place::Kept(shelf, tickets) })
+    }
+
+    /// Those of the source that they lie in.
+    pub fn warnings(&self) -> Result<Vec<String>> {
+        let Place::Source(Opened { source, description, .. }) = &self.place else { return Ok(Vec::new()) };
+        source.warnings(&description.layout).map(rowpump_proto::first_warnings)
     }
 
     /// In their order, until the visitor breaks off.
@@ -187,6 +191,7 @@ impl Opened {
                 rows: 0..self.rows,
                 verbatim: self.verbatim.clone(),
                 unused: self.unused.clone(),
+                ..Scan::default()
             })
         })
     }

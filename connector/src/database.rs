@@ -48,6 +48,8 @@ pub struct Storage {
     pub database: String,
     /// The incoming columns that become text.
     pub text_columns: Vec<String>,
+    /// Those that become JSON.
+    pub json_columns: Vec<String>,
 }
 
 pub trait Snapshot {

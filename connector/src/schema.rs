@@ -17,6 +17,8 @@ const JSON: &str = "arrow.json";
 const INFERRED: &str = "rowpump:inferred";
 /// On a field that is text only because it has held no value.
 const EMPTY: &str = "rowpump:empty";
+/// On a field whose type was inferred from values of JSON. Its text was strings there, and not documents.
+const FROM_JSON: &str = "rowpump:from-json";
 /// On a field from a database: the kind of database, and the column as that declares it.
 pub const DATABASE: &str = "rowpump:database";
 pub const DECLARED: &str = "rowpump:declared";
@@ -118,6 +120,20 @@ pub fn is_empty(field: &Field) -> bool {
     field.metadata().contains_key(EMPTY)
 }
 
+pub fn from_json(mut field: Field) -> Field {
+    field.metadata_mut().insert(FROM_JSON.into(), String::new());
+    field
+}
+
+/// Whether its type was inferred from values of JSON, with nothing declared at any depth.
+pub fn is_from_json(field: &Field) -> bool {
+    match field.data_type() {
+        DataType::List(item) => is_from_json(item),
+        DataType::Struct(fields) => fields.iter().all(|field| is_from_json(field)),
+        _ => field.metadata().contains_key(FROM_JSON),
+    }
+}
+
 /// The field of a column that its source hands over as it found it.
 pub fn verbatim(field: &Field) -> Field {
     match inference(field) {
@@ -162,7 +178,7 @@ pub fn for_writing(schema: &Schema) -> SchemaRef {
 }
 
 fn without_notes(field: Field) -> Field {
-    without(without(field, &DATABASE_NOTES), &[INFERRED, EMPTY])
+    without(without(field, &DATABASE_NOTES), &[INFERRED, EMPTY, FROM_JSON])
 }
 
 /// The field with a change made to each field inside it, and then to itself.

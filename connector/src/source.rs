@@ -18,6 +18,11 @@ pub trait Source: Send + Sync {
 
     fn schema(&self, layout: &[u8]) -> Result<SchemaRef>;
 
+    /// What the job's author should hear of a layout without asking.
+    fn warnings(&self, _layout: &[u8]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// A layout with room for the values that each of the `widenings` was made for. Splits stay valid.
     fn widen(&self, layout: &[u8], widenings: &[Vec<u8>]) -> Result<Vec<u8>>;
 
@@ -67,6 +72,7 @@ pub struct Extent {
     pub rows: u64,
 }
 
+#[derive(Clone, Default)]
 pub struct Scan<'a> {
     pub layout: &'a [u8],
     pub split: &'a [u8],
@@ -78,6 +84,8 @@ pub struct Scan<'a> {
     /// Columns that the source may hand over as it found them: from text, those that are only copied to text,
     /// and from a database, those that are only copied to one of its kind.
     pub verbatim: Vec<bool>,
+    /// Columns of JSON that are only copied to JSON, and so are wanted as `json`, with each value as it is written.
+    pub as_json: Vec<bool>,
     /// Columns that nothing looks at or writes. They may be all NULL.
     pub unused: Vec<bool>,
 }
@@ -100,6 +108,11 @@ pub trait Reader {
     /// Set once a value did not fit an inferred type. From then on chunks are of no use, but reading
     /// on finds the rest of what must be widened.
     fn widening(&self) -> Option<Vec<u8>>;
+
+    /// What the job's author should hear of the rows, once all have been read.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     fn extent(&self) -> Extent;
 

@@ -88,6 +88,19 @@ pub struct Finding {
     pub text: String,
     /// Whether the job's author should hear of it without asking.
     pub warns: bool,
+    /// Unset if it holds for all of the source's files.
+    #[serde(default)]
+    pub file: Option<String>,
+}
+
+impl Finding {
+    pub fn on(file: &str, text: String, warns: bool) -> Self {
+        Self { text, warns, file: Some(file.into()) }
+    }
+
+    pub fn warning(&self, all_files: &str) -> Option<String> {
+        self.warns.then(|| format!("{}: {}", self.file.as_deref().unwrap_or(all_files), self.text))
+    }
 }
 
 /// A run of a file's rows.

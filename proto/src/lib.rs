@@ -133,3 +133,17 @@ pub fn find_output<'a>(
 pub fn decode<M: prost::Message + Default>(bytes: &[u8]) -> Result<M> {
     M::decode(bytes).map_err(|error| Error::invalid(format!("that is not a message of rowpump {VERSION}: {error}")))
 }
+
+/// The first different ones. A source may have very many files or columns, and these are stored.
+pub fn first_warnings(warnings: impl IntoIterator<Item = String>) -> Vec<String> {
+    const MOST: usize = 20;
+    let mut first = Vec::new();
+    for warning in warnings {
+        match first.len() {
+            _ if first.contains(&warning) => {}
+            MOST => return [first, vec![format!("there are more than these {MOST} warnings")]].concat(),
+            _ => first.push(warning),
+        }
+    }
+    first
+}

@@ -19,6 +19,7 @@ fn other_spellings_give_the_rows_of_a_clean_file() {
         "id,name,price,qty,placed\n1,Zoë,\"1,234.50\",\"1,200\",3/4/2024\n2,\"a, b\",(7.25),3,11/25/2024\n",
         "id|name|price|qty|placed\n 1|Zoë|1'234.50|1'200|4 Mar 2024\n 2|a, b|   -7.25|    3|November 25, 2024\n",
         "id, name, price, qty, placed\n1, Zoë, 1234.50, 1200, 2024-03-04\n2, \"a, b\", -7.25, 3, 2024-11-25\n",
+        &CLEAN.replace("1234.50", "１２３４．５０"),
         &format!("\"sep=,\"\r\n{CLEAN}"),
         &format!("Sales; March\n\n{CLEAN}"),
         &format!("Sales,,,,\n,,,,\n{CLEAN},,,,\n"),
@@ -154,6 +155,32 @@ fn a_row_is_not_taken_for_a_title_without_proof() {
 fn each_file_of_a_glob_may_have_its_own_title_and_order() {
     let sandbox = Sandbox::with(&[("in/1.CSV", "March\nn;v\n1;0,5\n"), ("in/2.csv", "April\n\nV;N\n1,5;2\n")]);
     assert_eq!(typed(&sandbox, "file: in/"), "{\"n\":1,\"v\":0.5}\n{\"n\":2,\"v\":1.5}\n");
+}
+
+#[test]
+fn each_file_may_have_its_own_delimiter_unless_that_leaves_a_spelling_in_doubt() {
+    let files =
+        [("in/1.csv", "n\tv\n1\t1.250\n"), ("in/2.csv", "v;n\n2.5;2\n"), ("in/3.csv", "sep=|\n\"n\"|\"v\"\n3|3\n")];
+    let sandbox = Sandbox::with(&files);
+    assert_eq!(typed(&sandbox, "file: in/"), "{\"n\":1,\"v\":1.250}\n{\"n\":2,\"v\":2.500}\n{\"n\":3,\"v\":3.000}\n");
+    sandbox.write("in/2.csv", "v;n\n2,5;2\n");
+    sandbox.rowpump("copy in/ out.jsonl").exits(1, &["has another delimiter", "`v`"]);
+    sandbox.write("in/2.csv", "w;n\n2;2\n");
+    sandbox.rowpump("copy in/ out.jsonl").exits(1, &["in/2.csv does not have the columns"]);
+}
+
+#[test]
+fn a_serial_number_in_a_date_column_is_named_with_a_remedy_that_works() {
+    let sandbox = Sandbox::with(&[("in.csv", "day\n46412.5\n")]);
+    let remedy = "DATE '1899-12-30' + CAST(floor(column) AS integer)";
+    sandbox
+        .run("source: {file: in.csv, columns: {day: date}}\ndestination: {file: out.csv}")
+        .exits(1, &["serial", remedy]);
+    let derive = remedy.replace("column", "day");
+    sandbox
+        .run(&format!("source: {{file: in.csv}}\nsteps:\n- derive:\n    day: {derive}\ndestination: {{file: out.csv}}"))
+        .ok();
+    assert_eq!(sandbox.read("out.csv"), "day\n2027-01-25\n");
 }
 
 #[test]

@@ -37,3 +37,23 @@ fn a_field_of_many_megabytes_is_an_ordinary_one() {
     let text = format!("a,b\n1,\"{}\"\n2,z\n", "a line,\n".repeat(1 << 20));
     assert!(Sandbox::with(&[("in.csv", &text)]).rows("in.csv") == text);
 }
+
+/// The archive only claims the size, which shows that it is not unpacked first.
+#[test]
+fn the_texts_of_a_workbook_are_limited_whatever_size_it_claims() {
+    for (size, words) in [("(1 << 30) + 1", ["sharedStrings.xml", "1024 are allowed"]), ("100", ["in.xlsx", "damaged"])]
+    {
+        let sandbox = Sandbox::with(&[("in.csv", "a\nx\n")]);
+        sandbox.rowpump("copy in.csv plain.xlsx").ok();
+        sandbox.python(&format!(
+            "import zipfile
+plain, texts = zipfile.ZipFile('plain.xlsx'), 'xl/sharedStrings.xml'
+with zipfile.ZipFile('in.xlsx', 'w', zipfile.ZIP_DEFLATED) as book:
+    for name in set(plain.namelist()) - {{texts}}:
+        book.writestr(name, plain.read(name))
+    book.writestr(texts, '<sst>' + '<si><t>x</t></si>' * 10000 + '</sst>')
+    book.getinfo(texts).file_size = {size}"
+        ));
+        sandbox.rowpump("copy in.xlsx out.csv").exits(1, &words);
+    }
+}

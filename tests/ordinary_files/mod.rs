@@ -3,8 +3,10 @@
 mod compression;
 mod detection;
 mod fixed_width;
+mod json_columns;
 mod limits;
 mod partitions;
+mod warnings;
 mod workbooks;
 
 use crate::harness::Sandbox;

@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use rowpump_connector::{Reach, Registry, schema};
 use rowpump_files::{Files, Kept};
-use rowpump_job::{Connection, Error, Params, Result, is_s3, take_passwords};
+use rowpump_job::{Connection, Error, Params, Result, Type, is_s3, take_passwords};
 use serde_json::{Value, json};
 
 use super::copy::without_places;
@@ -59,7 +59,8 @@ pub async fn init(mut arguments: Init, console: &Console) -> Result<Exit> {
     let resources = Resources { split_size: Some(ByteSize(UNCUT)), secrets_dir, ..Resources::default() };
     let shelf = Kept::new(Path::new(""), Reach::Private);
     let engine = resources.engine_with(passwords.into_iter().collect(), Files::default(), shelf, PathBuf::new());
-    let text = blocking(move || arguments.job(&engine.registry)).await.map_err(without_places)?;
+    let (text, warnings) = blocking(move || arguments.job(&engine.registry)).await.map_err(without_places)?;
+    console.warn(&warnings);
     if output == Path::new("-") {
         console.show(&json!({"text": text}), || text.clone());
     } else {
@@ -78,7 +79,8 @@ pub async fn init(mut arguments: Init, console: &Console) -> Result<Exit> {
 }
 
 impl Init {
-    fn job(&self, registry: &Registry) -> Result<String> {
+    /// Its text, and warnings on its source.
+    fn job(&self, registry: &Registry) -> Result<(String, Vec<String>)> {
         let (name, source) = (self.name(), self.source_lines()?);
         let with_columns = |columns: &str| {
             let destination = scalar(&Params::escape(&format!("out/{name}.parquet")));
@@ -86,9 +88,12 @@ impl Init {
             format!("name: {name}\n\n{source}{columns}\n{STEPS}\ndestination:\n  file: {destination}\n\n{ERRORS}")
         };
         let (inferred, first_rows) = self.sample(registry, &with_columns(""))?;
-        // A table or a Parquet file has its types, and a column that has held no value has shown none.
+        // A table or a Parquet file has its types, and a column that has held no value has shown none. Strings of JSON
+        // that are declared `text` would be taken for documents by a JSON column.
         let declarable = |field: &Field| {
-            schema::inference(field).is_some() && !schema::is_empty(field) && schema::type_of(field).is_some()
+            schema::inference(field).is_some()
+                && !schema::is_empty(field)
+                && schema::type_of(field).is_some_and(|kind| kind != Type::Text || !schema::is_from_json(field))
         };
         let fields = inferred.schema.fields();
         let listing = |is_declared: &dyn Fn(usize) -> bool| {
@@ -105,7 +110,8 @@ impl Init {
         let reads_alike = |position: usize| {
             pair.as_ref().is_some_and(|(own, other)| other.columns().get(position) == Some(own.column(position)))
         };
-        Ok(with_columns(&listing(&|position| declarable(&fields[position]) && reads_alike(position))))
+        let text = with_columns(&listing(&|position| declarable(&fields[position]) && reads_alike(position)));
+        Ok((text, inferred.warnings()?))
     }
 
     /// The source of a job with this text, and its first batch.

@@ -42,13 +42,17 @@ pub async fn check(spec: &JobSpec, offline: bool, console: &Console) -> Result<E
     .await?;
     let unopened = job.families.iter().zip(&surveys).filter(|(_, survey)| survey.is_none());
     let unopened: Vec<&str> = unopened.map(|(family, _)| family.name.as_str()).collect();
-    console.show(&json!({"job": job.name, "problems": [], "unopened": unopened}), || match unopened.is_empty() {
-        true => format!("{}: no mistakes found", job.name),
-        false => format!(
-            "{}: no mistakes found, but without opening the source of {}, so columns were not checked",
-            job.name,
-            unopened.join(", ")
-        ),
+    let warnings: Vec<_> = surveys.iter().flatten().flat_map(|survey| survey.description.warnings.clone()).collect();
+    console.warn(&warnings);
+    console.show(&json!({"job": job.name, "problems": [], "warnings": warnings, "unopened": unopened}), || {
+        match unopened.is_empty() {
+            true => format!("{}: no mistakes found", job.name),
+            false => format!(
+                "{}: no mistakes found, but without opening the source of {}, so columns were not checked",
+                job.name,
+                unopened.join(", ")
+            ),
+        }
     });
     Ok(Exit::Done)
 }

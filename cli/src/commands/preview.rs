@@ -51,12 +51,13 @@ pub async fn preview(arguments: Preview, console: &mut Console) -> Result<Exit> 
             failure.message.extend(notes.iter().map(|note| format!("\n{note}")));
             return Err(Error::from(failure));
         }
-        Ok((rehearsal.job().name.clone(), outputs(rehearsal, shown)?, notes))
+        Ok((rehearsal.job().name.clone(), outputs(rehearsal, shown)?, notes, rehearsal.status.warnings.clone()))
     };
-    let (job, outputs, notes) = rehearse(spec, &arguments.resources, Some(sample), look).await?;
+    let (job, outputs, notes, warnings) = rehearse(spec, &arguments.resources, Some(sample), look).await?;
     // The rows are spliced in as they are, since a number that went through a `Value` could lose digits.
     let listed: Vec<String> = outputs.iter().map(Output::json).collect();
-    let head = json!({"job": job, "partial": !notes.is_empty(), "notes": notes});
+    let head = json!({"job": job, "partial": !notes.is_empty(), "notes": notes, "warnings": warnings});
+    console.warn(&warnings);
     let shown = match console.is_json {
         true => with_member(&head, "outputs", &listed),
         false => outputs.iter().map(Output::text).chain(notes.iter().map(|note| format!("{note}\n"))).collect(),

@@ -71,6 +71,10 @@ impl Source for FirstRows<Box<dyn Source>> {
         self.inner.schema(layout)
     }
 
+    fn warnings(&self, layout: &[u8]) -> Result<Vec<String>> {
+        self.inner.warnings(layout)
+    }
+
     fn widen(&self, layout: &[u8], widenings: &[Vec<u8>]) -> Result<Vec<u8>> {
         self.inner.widen(layout, widenings)
     }
@@ -110,6 +114,10 @@ impl Reader for FirstRows<Box<dyn Reader>> {
 
     fn widening(&self) -> Option<Vec<u8>> {
         self.inner.widening()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.inner.warnings()
     }
 
     fn extent(&self) -> Extent {

@@ -217,6 +217,7 @@ impl Splits {
             return;
         }
         (self.description.layout, self.description.schemas) = (wider.layout, wider.schemas);
+        self.description.warnings = wider.warnings;
         self.states.iter_mut().for_each(|state| state.accepted = None);
         (self.first_unfinished, self.errors) = (0, Vec::new());
         self.forget_unrecorded();

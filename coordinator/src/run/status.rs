@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rowpump_job::{Error, Set, Step};
 use rowpump_proto::fact::Accepted;
 use rowpump_proto::read::Purpose;
-use rowpump_proto::{Counts, JobStatus, SetStatus, State, Tally, WorkerTally};
+use rowpump_proto::{Counts, JobStatus, SetStatus, State, Tally, WorkerTally, first_warnings};
 
 use super::splits::receipt;
 use super::{Phase, Run, Task};
@@ -60,6 +60,7 @@ impl Run {
         JobStatus {
             sets: (0..self.families.len()).flat_map(|family| self.set_statuses(family)).collect(),
             workers: self.worker_tallies(),
+            warnings: self.warnings(),
             size: self.families_of_epoch().iter().flat_map(|&family| sizes(family)).sum(),
             size_done: accepted_size.chain(self.running.values().map(|attempt| attempt.size_done)).sum(),
             landed: self
@@ -160,6 +161,14 @@ impl Run {
             flows: counts.outputs.clone(),
             exceptions: self.job.exception_file(set).map(exceptions),
         }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let of_families = self.families.iter().flatten().flat_map(|splits| {
+            let of_rows = splits.accepted().flat_map(|accepted| &receipt(accepted).warnings);
+            splits.description.warnings.iter().chain(of_rows)
+        });
+        first_warnings(of_families.cloned())
     }
 
     fn worker_tallies(&self) -> Vec<WorkerTally> {

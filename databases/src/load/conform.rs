@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Int64Type, TimeUnit};
 use rowpump_connector::values::{Reading, Renderer, convert};
@@ -55,7 +55,7 @@ pub fn conform(
             cast(&instants.map_err(arrow_failure)?, &DataType::Timestamp(TimeUnit::Microsecond, None))
                 .map_err(arrow_failure)?
         }
-        _ => convert(field, array, &as_type(kind), faults)?,
+        _ => stored_as(field, array, &as_type(kind), faults)?,
     };
     let shaped = schema::field(field.name(), kind).with_data_type(values.data_type().clone());
     let values = match (column.kind, column.fraction) {
@@ -79,11 +79,22 @@ pub fn conform(
     }
 }
 
+/// Other text that goes to a JSON column is a document, but what was a string in JSON is a string again.
+fn stored_as(field: &Field, array: &ArrayRef, to: &Reading, faults: &mut Vec<Fault>) -> Result<ArrayRef> {
+    let was_string = schema::type_of(field).is_some_and(|own| own == Type::Text || own.is_temporal());
+    if !(to.kind == Type::Json && was_string && schema::is_from_json(field)) {
+        return convert(field, array, to, faults);
+    }
+    let texts = convert(field, array, &Reading::new(&to.name, Type::Text), faults)?;
+    let strings = texts.as_string::<i32>().iter().map(|text| Some(serde_json::Value::from(text?).to_string()));
+    Ok(Arc::new(strings.collect::<StringArray>()))
+}
+
 fn list(field: &Field, array: &ArrayRef, item: Type, faults: &mut Vec<Fault>) -> Result<ArrayRef> {
     let (DataType::List(own) | DataType::LargeList(own)) = array.data_type() else { return Ok(array.clone()) };
     let lists = cast(array, &DataType::List(own.clone())).map_err(arrow_failure)?;
     let ((_, ends, items, nulls), mut of_items) = (lists.as_list::<i32>().clone().into_parts(), Vec::new());
-    let items = convert(own, &items, &Reading::new(field.name(), item), &mut of_items)?;
+    let items = stored_as(own, &items, &Reading::new(field.name(), item), &mut of_items)?;
     let in_row = |fault: Fault| {
         Some(Fault { row: ends.partition_point(|&end| end as usize <= fault.row).checked_sub(1)?, ..fault })
     };

@@ -58,12 +58,12 @@ pub fn examine(endpoint: &Endpoint, destination: &DatabaseDestination, schema: &
         session.as_mut().zip(destination.table()).map(|(session, (name, _))| tables::find(session.as_mut(), name));
     let table = found.transpose()?.flatten();
     session.as_mut().zip(table.as_ref()).map(|(session, table)| session.check_destination(&table.name)).transpose()?;
-    let text_columns = match Target::new(destination, schema, table.as_ref(), dialect) {
+    let (text_columns, json_columns) = match Target::new(destination, schema, table.as_ref(), dialect) {
         // The table may be another by the time that the rows come.
-        Err(_) if table.is_some() && !destination.before_sql.is_empty() => Vec::new(),
-        target => target?.text_columns(),
+        Err(_) if table.is_some() && !destination.before_sql.is_empty() => Default::default(),
+        target => target.map(|target| (target.text_columns(), target.json_columns(schema)))?,
     };
-    Ok(Storage { database: dialect.name.into(), text_columns })
+    Ok(Storage { database: dialect.name.into(), text_columns, json_columns })
 }
 
 pub fn fitting(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
 use rowpump_connector::{Fault, FaultCode, schema};
-use rowpump_job::{DatabaseDestination, Effect, Name, Result, TableName, WriteMode, find_column};
+use rowpump_job::{DatabaseDestination, Effect, Name, Result, TableName, Type, WriteMode, find_column};
 
 use super::conform::conform;
 use super::writer::Writer;
@@ -154,6 +154,16 @@ impl Target {
             .filter(|(_, column)| column.kind.is_text())
             .map(|((_, name), _)| name.clone())
             .collect()
+    }
+
+    /// The incoming columns that a table stores as JSON, or will once it is made.
+    pub fn json_columns(&self, incoming: &Schema) -> Vec<String> {
+        let names: Vec<&String> = match self.table {
+            Some(_) => self.sources.iter().map(|(_, name)| name).collect(),
+            None => incoming.fields().iter().map(|field| field.name()).collect(),
+        };
+        let columns = names.into_iter().zip(&self.columns);
+        columns.filter(|(_, column)| column.kind == Kind::Plain(Type::Json)).map(|(name, _)| name.clone()).collect()
     }
 
     /// In the transaction. `place` tells it from the others there.

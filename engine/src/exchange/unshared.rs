@@ -41,6 +41,10 @@ impl Source for Unshared<Box<dyn Source>> {
         self.0.schema(layout).map(|schema| plain_schema(&schema))
     }
 
+    fn warnings(&self, layout: &[u8]) -> Result<Vec<String>> {
+        self.0.warnings(layout)
+    }
+
     fn widen(&self, layout: &[u8], widenings: &[Vec<u8>]) -> Result<Vec<u8>> {
         self.0.widen(layout, widenings)
     }
@@ -75,6 +79,10 @@ impl Reader for Unshared<Box<dyn Reader>> {
 
     fn widening(&self) -> Option<Vec<u8>> {
         self.0.widening()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings()
     }
 
     fn extent(&self) -> Extent {

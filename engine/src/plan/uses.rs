@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use rowpump_connector::schema;
-use rowpump_job::{Disposition, Result, Source, StepKind};
+use rowpump_job::{Disposition, Result, Source, StepKind, Type};
 use rowpump_proto::Storage;
 
 use super::{Action, Plan, SetPlan};
@@ -15,13 +15,14 @@ use crate::Engine;
 #[derive(Clone, Default)]
 pub struct Uses {
     pub verbatim: Vec<bool>,
+    pub as_json: Vec<bool>,
     pub unused: Vec<bool>,
 }
 
 impl Plan<'_> {
     /// A column that no step looks at is copied as it is, if all destinations can take it so. From text to text,
     /// `1.50` then stays `1.50` beside `2.5`, and no time goes into parsing and printing it. Between databases of
-    /// one kind, values pass that no other could hold.
+    /// one kind, values pass that no other could hold. From JSON to JSON, an object gains no keys.
     pub fn for_pumping(
         self,
         engine: &Engine,
@@ -45,13 +46,18 @@ impl Plan<'_> {
             let is_verbatim = |field: &Field| is_free(field) && self.takes_verbatim(source, field, storage);
             let (unused, verbatim): (Vec<_>, Vec<_>) =
                 columns.fields().iter().map(|field| (is_unused(field), is_verbatim(field))).unzip();
-            let fields =
-                columns.fields().iter().zip(unused.iter().zip(&verbatim)).map(|(field, (&unused, &verbatim))| {
-                    let field = if verbatim { schema::verbatim(field) } else { Field::clone(field) };
-                    field.clone().with_nullable(field.is_nullable() || unused)
-                });
+            let is_json = |field: &Field| is_free(field) && self.takes_json(field, storage);
+            let as_json: Vec<bool> = columns.fields().iter().map(|field| is_json(field)).collect();
+            let fields = columns.fields().iter().enumerate().map(|(index, field)| {
+                let field = match (as_json[index], verbatim[index]) {
+                    (true, _) => schema::field(field.name(), Type::Json),
+                    (_, true) => schema::verbatim(field),
+                    _ => Field::clone(field),
+                };
+                field.clone().with_nullable(field.is_nullable() || unused[index])
+            });
             schemas.push(Arc::new(Schema::new(fields.collect::<Fields>())));
-            uses.push(Uses { verbatim, unused });
+            uses.push(Uses { verbatim, as_json, unused });
         }
         if schemas == sources {
             return Ok(Self { uses, ..self });
@@ -88,6 +94,22 @@ impl Plan<'_> {
                     && written.all(|(_, storage)| storage.is_some_and(|storage| Some(&storage.database) == own))
             }
         }
+    }
+
+    /// Whether a column of JSON is written to JSON columns, and nowhere else.
+    fn takes_json(&self, field: &Field, storage: &BTreeMap<u32, Storage>) -> bool {
+        let mut steps = self.family.sets.iter().flat_map(|set| &set.steps);
+        let may_be_looked_into = (self.family.sets.len() > 1 && field.data_type().is_nested())
+            || steps.any(|step| matches!(step.kind, StepKind::Sql(_) | StepKind::Union | StepKind::Nest(_)));
+        let has_it =
+            |index: &usize| self.sinks.get(index).is_some_and(|sink| sink.schema.index_of(field.name()).is_ok());
+        let mut written =
+            self.family.sets.iter().flat_map(|set| set.writes()).map(|(_, index)| index).filter(has_it).peekable();
+        schema::is_from_json(field)
+            && !may_be_looked_into
+            && written.peek().is_some()
+            && written
+                .all(|index| storage.get(&(index as u32)).is_some_and(|own| own.json_columns.contains(field.name())))
     }
 
     /// Whether a column of an output gets as far as a destination, an error row, or a later phase.

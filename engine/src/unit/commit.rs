@@ -27,7 +27,11 @@ impl Engine {
                 Step::Open => {
                     if let Some(database) = destination.database() {
                         let found = self.registry.databases()?.examine(database, &schema::decode(&commit.schema)?)?;
-                        receipt.storage = Some(Storage { database: found.database, text_columns: found.text_columns });
+                        receipt.storage = Some(Storage {
+                            database: found.database,
+                            text_columns: found.text_columns,
+                            json_columns: found.json_columns,
+                        });
                     }
                     receipt.is_private = target.open(&staging)? == Reach::Private;
                     receipt.replaces = target.replaces().unwrap_or_default();

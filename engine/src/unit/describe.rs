@@ -8,7 +8,7 @@ use rowpump_connector::{self as connector, Source, schema};
 use rowpump_job::{self as job, Family, Job, Result};
 use rowpump_proto::description::Split;
 use rowpump_proto::itinerary::Leg;
-use rowpump_proto::{Describe, Description, Itinerary, Layout, Widening, decode};
+use rowpump_proto::{Describe, Description, Itinerary, Layout, Widening, decode, first_warnings};
 
 use super::numbered;
 use super::sources::{Snapshots, schemas};
@@ -53,8 +53,14 @@ impl Engine {
         };
         (layout.partitions, layout.bookmarks) = (partitions(&found), bookmarks);
         let versions: Vec<&str> = found.iter().map(|found| found.version.as_str()).collect();
-        let description =
-            Description { layout: layout.encode_to_vec(), version: versions.join(" "), ..Description::default() };
+        let warnings = sources.iter().zip(&layout.sources).map(|(source, layout)| source.warnings(layout));
+        let warnings = first_warnings(warnings.collect::<Result<Vec<_>>>()?.concat());
+        let description = Description {
+            layout: layout.encode_to_vec(),
+            version: versions.join(" "),
+            warnings,
+            ..Description::default()
+        };
         let mut survey = Survey { job: job.clone(), description, sources: found, schemas: Vec::new() };
         match self.compile_into(&mut survey, now, describe.family, &schemas(family, &sources, &layout)?, &layout) {
             // A source that matched no file has only its declared columns. If the steps need others, the

@@ -14,7 +14,7 @@ use rowpump_proto::description::Split;
 use rowpump_proto::itinerary::Leg;
 use rowpump_proto::read::Purpose;
 use rowpump_proto::widening::OfSource;
-use rowpump_proto::{Extent, Itinerary, Layout, Read, Receipt, Start, Unit, Widening, decode};
+use rowpump_proto::{Extent, Itinerary, Layout, Read, Receipt, Start, Unit, Widening, decode, first_warnings};
 
 use super::plant::Plant;
 use super::{Watcher, numbered};
@@ -54,7 +54,8 @@ fn travel(plant: &Plant, legs: &[Leg], watcher: &mut Watcher) -> Result<Receipt>
     let Plant { plan, inputs, sources, layout, .. } = plant;
     let stage = |destination| plant.stage(destination, &inputs.read.piece);
     let (pump, widening, extent) = (Pump::new(plan, inputs, &stage), Widening::default(), Extent::default());
-    let mut journey = Journey { pump, plan, inputs, sources, layout, watcher, widening, extent, size_done: 0 };
+    let mut journey =
+        Journey { pump, plan, inputs, sources, layout, watcher, widening, extent, size_done: 0, warnings: Vec::new() };
     let failure = match journey.travel(legs) {
         Ok(()) => None,
         Err(Stop::NeedsStart) => return Ok(Receipt { needs_start: true, ..Receipt::default() }),
@@ -67,7 +68,7 @@ fn travel(plant: &Plant, legs: &[Leg], watcher: &mut Watcher) -> Result<Receipt>
     }
     let receipt = journey.pump.finish(&inputs.read.piece, failure)?;
     crash_point("after-stage");
-    Ok(Receipt { extent, ..receipt })
+    Ok(Receipt { extent, warnings: first_warnings(journey.warnings), ..receipt })
 }
 
 /// A unit on its way through its itinerary.
@@ -83,6 +84,7 @@ struct Journey<'a, 'b> {
     extent: Extent,
     /// Of the legs before it.
     size_done: u64,
+    warnings: Vec<String>,
 }
 
 impl Journey<'_, '_> {
@@ -148,6 +150,7 @@ impl Journey<'_, '_> {
             start: start.map(|start| Position { offset: start.offset, lines_before: start.lines_before }),
             rows,
             verbatim: self.plan.uses[source].verbatim.clone(),
+            as_json: self.plan.uses[source].as_json.clone(),
             unused: self.plan.uses[source].unused.clone(),
         })?;
         let mut is_pumping = self.is_pumping();
@@ -163,6 +166,7 @@ impl Journey<'_, '_> {
         }
         let extent = reader.extent();
         self.extent = Extent { began: extent.began, ended: extent.ended, lines: extent.lines, rows: extent.rows };
+        self.warnings.extend(reader.warnings());
         self.widening.sources.extend(reader.widening().map(|bytes| OfSource { source: source as u32, bytes }));
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::io::Read;
 
 use rowpump_job::{Error, Result};
 
+use super::cells::unquote;
 use super::index::{Index, PADDING, Row};
 use super::syntax::Syntax;
 use crate::format::text::{LONGEST_ROW, MOST_COLUMNS};
@@ -137,6 +138,12 @@ impl Blocks {
     pub fn raw(&self, row: &Row) -> &[u8] {
         let raw = &self.bytes[row.start as usize..self.index.end(row)];
         if self.ends_in_quotes { raw[..raw.len() - 1].trim_ascii_end() } else { raw }
+    }
+
+    /// A field without its quotes and spaces, for a first look. Empty if the row lacks it, or it is broken.
+    pub fn glimpse(&self, row: &Row, field: u32, quote: Option<u8>) -> String {
+        let (start, end) = self.index.field(row, field);
+        unquote(&String::from_utf8_lossy(&self.bytes[start..end]), quote).unwrap_or_default().trim().into()
     }
 
     pub fn line_of(&self, row: &Row) -> u64 {

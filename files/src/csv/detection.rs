@@ -3,6 +3,8 @@
 //! While the plain spelling reads every value, it is the only one tried. After that both of the others are, and
 //! each drops out at the first value that it cannot read. So the result depends on no order of rows.
 
+use std::ops::Range;
+
 use rowpump_connector::excerpt;
 use rowpump_connector::values::Inferred;
 use rowpump_job::{CsvOptions, Type};
@@ -17,6 +19,10 @@ const LONGEST_EXAMPLE: usize = 100;
 
 pub const SET_DECIMAL: &str = "to read it as a number, set `decimal` under `csv` to ',' or '.'";
 pub const SET_FORMAT: &str = "to read it as a date, declare the column with a `format`, such as \"%d/%m/%Y\"";
+const IS_SERIAL: &str = "if it is a spreadsheet's serial number, leave its column a number and derive \
+                         `DATE '1899-12-30' + CAST(floor(column) AS integer)`";
+/// Spreadsheets' numbers for the days from 1927 to 2173.
+const SERIALS: Range<f64> = 10_000.0..100_000.0;
 
 /// What a column's values have shown so far.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -90,6 +96,9 @@ impl Customs {
         let ([own, other], text) = (self.spellings, text.trim());
         let changes = |plain: Option<String>| plain.is_some_and(|plain| plain != text);
         match kind {
+            Type::Date | Type::Timestamp if text.parse().is_ok_and(|days: f64| SERIALS.contains(&days)) => {
+                Some(IS_SERIAL)
+            }
             Type::Date | Type::Timestamp => (changes(own.moment(text)) || lacks_century(text)).then_some(SET_FORMAT),
             _ if !kind.is_numeric() => None,
             _ if changes(own.number(text)) => {
@@ -136,6 +145,12 @@ impl Detected {
 
     pub fn has_values(&self) -> bool {
         matches!(self.0, Inferred::Known(_))
+    }
+
+    /// Whether it has a type that other customs would read in another way, or not at all.
+    pub fn rests_on_custom(&self, customs: &Customs) -> bool {
+        let is_disputed = |others: &Others| others.differ || others.kinds.contains(&TEXT);
+        self.verdict(customs).spelling().is_some() && self.2.as_ref().is_some_and(is_disputed)
     }
 
     /// Why it is text, if that needs saying.

@@ -9,16 +9,20 @@ use rowpump_connector::values::Reading;
 use rowpump_job::{self as job, Error, Result, Type};
 use serde::{Deserialize, Serialize};
 
+use super::blocks::Blocks;
 use super::detection::{Customs, Detected, Verdict};
 use super::marks::Dialect;
+use super::oddities::Impression;
 use super::opening::{Opening, quote};
 use super::syntax::{LongDelimiter, Syntax};
 use super::{Grid, delimiter};
 use crate::fixed::Widths;
 use crate::format::text::MOST_COLUMNS;
 use crate::format::{Finding, Input, declared_positions};
+use crate::store::Blob;
 
 const ROWS_COMPARED: usize = 20;
+const ROWS_GLIMPSED: usize = 100;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
@@ -41,6 +45,8 @@ pub struct Layout {
 pub struct Column {
     pub name: String,
     pub typing: Typing,
+    #[serde(default)]
+    impression: Impression,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -53,15 +59,11 @@ pub enum Typing {
 impl Layout {
     /// From a file's first rows, with nothing yet inferred, and with notes on it. `None` if it has no rows.
     pub fn of(grid: Grid, source: &job::FileSource, file: &Input) -> Result<Option<(Self, Vec<String>)>> {
-        let options = &source.file.csv;
         let blob = file.open()?;
         let mut layout =
             Self { grid, delimiter: 0, is_spaced: false, quotes_all: false, findings: Vec::new(), columns: Vec::new() };
         if grid == Grid::Delimited {
-            let Opening { mut blocks, stated_delimiter, .. } = Opening::new(grid, source, file, &blob)?;
-            let stated = options.delimiter.as_ref().map(|stated| stated.as_bytes()[0]).or(stated_delimiter);
-            layout.delimiter = stated.map_or_else(|| delimiter::find(&mut blocks, options, &file.name), Ok)?;
-            layout.is_spaced = stated.is_none() && delimiter::is_spaced(&mut blocks, options, layout.delimiter);
+            layout.find_delimiter(source, file, &blob)?;
         }
         let (syntax, mut opening) = (layout.syntax(source), Opening::new(grid, source, file, &blob)?);
         let header = opening.header(source, &syntax, &file.name)?;
@@ -94,15 +96,59 @@ impl Layout {
             Column {
                 name,
                 typing: Typing::Inferred(if is_operand { Detected::only_plain() } else { Detected::default() }),
+                impression: Impression::Words,
             }
         };
         layout.columns = names.into_iter().map(column).collect();
         for (index, position) in declared.into_iter().enumerate() {
             layout.columns[position].typing = Typing::Declared(index);
         }
+        layout.take_impressions(source, blocks, &file.name);
         layout.findings = opening.findings;
         let notes = [vec![layout.description(source)], opening.decoding.notes].concat();
         Ok(Some((layout, notes)))
+    }
+
+    fn find_delimiter(&mut self, source: &job::FileSource, file: &Input, blob: &Arc<dyn Blob>) -> Result<()> {
+        let Opening { mut blocks, stated_delimiter, .. } = Opening::new(self.grid, source, file, blob)?;
+        let options = &source.file.csv;
+        let stated = options.delimiter.as_ref().map(|stated| stated.as_bytes()[0]).or(stated_delimiter);
+        self.delimiter = stated.map_or_else(|| delimiter::find(&mut blocks, options, &file.name), Ok)?;
+        self.is_spaced = stated.is_none() && delimiter::is_spaced(&mut blocks, options, self.delimiter);
+        Ok(())
+    }
+
+    /// For a file whose header does not have the source's columns: its syntax, if it has another delimiter.
+    pub fn own_syntax(&self, source: &job::FileSource, file: &Input, blob: &Arc<dyn Blob>) -> Option<Syntax> {
+        let mut own = Some(self).filter(|layout| layout.grid == Grid::Delimited)?.clone();
+        own.find_delimiter(source, file, blob).ok()?;
+        (own.delimiter != self.delimiter).then(|| own.syntax(source))
+    }
+
+    /// A file with another delimiter was saved by another program, whose `1.250` may not be the first one's.
+    pub fn check_spelled_alike(&self, source: &job::FileSource, file: &str) -> Result<()> {
+        let customs = self.customs(&source.file.csv);
+        let Some((name, _)) = self.inferred().find(|(_, detected)| detected.rests_on_custom(&customs)) else {
+            return Ok(());
+        };
+        Err(Error::data(format!(
+            "{file} has another delimiter than the source's first file, so it may also spell `{name}` in another way; \
+             declare that column, or read the files as two sources"
+        )))
+    }
+
+    /// From the rows of the file's first block.
+    fn take_impressions(&mut self, source: &job::FileSource, blocks: &Blocks, file: &str) {
+        let (customs, quote, width) = (self.customs(&source.file.csv), self.syntax(source).quote(), self.columns.len());
+        let rows = blocks.index.rows.iter().filter(|row| width == 1 || !blocks.index.is_blank(row));
+        let wanted = rows.take(source.rows.end as usize).skip(source.rows.start as usize);
+        let rows: Vec<_> = wanted.filter(|row| row.fields as usize == width).take(ROWS_GLIMPSED).collect();
+        let is_open = |column: &Column| column.typing == Typing::Inferred(Detected::default());
+        for (field, column) in (0..).zip(&mut self.columns).filter(|(_, column)| is_open(column)) {
+            let texts = rows.iter().map(|row| (blocks.line_of(row), blocks.glimpse(row, field, quote)));
+            let texts: Vec<_> = texts.filter(|(_, text)| *text != source.file.csv.null_text).collect();
+            column.impression = Impression::of(&texts, &customs, file);
+        }
     }
 
     pub fn syntax(&self, source: &job::FileSource) -> Syntax {
@@ -172,19 +218,7 @@ impl Layout {
 
     pub fn findings(&self, source: &job::FileSource) -> Vec<Finding> {
         let customs = self.customs(&source.file.csv);
-        let columns = self.inferred().filter_map(|(name, detected)| {
-            let verdict = detected.verdict(&customs);
-            let text = match verdict {
-                Verdict::Spelled { spelling, .. } => {
-                    format!("`{name}` reads {}", detected.reading_of_example(spelling)?)
-                }
-                _ => format!(
-                    "`{name}` is text, because {}",
-                    Some(detected.reason(verdict)).filter(|reason| !reason.is_empty())?
-                ),
-            };
-            Some(Finding { text, warns: matches!(verdict, Verdict::Doubt(_)) })
-        });
+        let columns = self.columns.iter().filter_map(|column| column.finding(&customs));
         self.findings.iter().cloned().chain(columns).collect()
     }
 }
@@ -203,6 +237,24 @@ impl Column {
         };
         reading.decimal_mark = mark.unwrap_or(source.file.csv.decimal);
         reading
+    }
+
+    fn finding(&self, customs: &Customs) -> Option<Finding> {
+        let (name, Typing::Inferred(detected)) = (&self.name, &self.typing) else { return None };
+        let verdict = detected.verdict(customs);
+        let is_text = |reason: String| (!reason.is_empty()).then(|| format!("`{name}` is text, because {reason}"));
+        let reason = detected.reason(verdict);
+        let (text, warns) = match verdict {
+            Verdict::Spelled { spelling, .. } => {
+                (format!("`{name}` reads {}", detected.reading_of_example(spelling)?), false)
+            }
+            Verdict::Doubt(_) => (is_text(reason)?, true),
+            Verdict::Plain(Some(Type::Text)) if let Some(surprise) = self.impression.surprise(&reason) => {
+                (is_text(surprise)?, true)
+            }
+            Verdict::Plain(_) => (is_text(reason)?, false),
+        };
+        Some(Finding { text, warns, file: None })
     }
 
     fn field(&self, source: &job::FileSource, customs: &Customs) -> Field {

@@ -9,6 +9,7 @@ mod detection;
 mod index;
 mod layout;
 mod marks;
+mod oddities;
 mod opening;
 mod reader;
 mod spelling;

@@ -77,7 +77,7 @@ impl Opening {
                 blocks.bytes[start..end].eq_ignore_ascii_case(width.column.text.as_bytes())
             };
             let is_found = !options.header && (0..).zip(&source.file.widths).all(names_its_column);
-            self.findings.extend(is_found.then(|| Finding { text: "its first row is a header".into(), warns: false }));
+            self.findings.extend(is_found.then(|| Finding::on(file, "its first row is a header".into(), false)));
             blocks.restart_at(row_at(blocks, usize::from(options.header || is_found)));
             return Ok(None);
         }
@@ -85,7 +85,7 @@ impl Opening {
         let row = blocks.index.rows[position];
         if position > 0 {
             let found = format!("line {} is taken for the header, and all above it is left out", blocks.line_of(&row));
-            self.findings.push(Finding { text: format!("{found} (`skip_rows` under `csv` chooses one)"), warns: true });
+            self.findings.push(Finding::on(file, format!("{found} (`skip_rows` under `csv` chooses one)"), true));
         }
         let failure = |cause: &str| Error::data(format!("{file}, line {}: the header {cause}", blocks.line_of(&row)));
         if row.fields as usize > MOST_COLUMNS {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use rowpump_connector::values::Reading;
-use rowpump_connector::{Chunk, Extent, Fault, FaultCode, Origin, Reader, Scan, schema};
+use rowpump_connector::{Chunk, Extent, Fault, FaultCode, Origin, Reader, Scan, excerpt, schema};
 use rowpump_job::{self as job, Result, Type};
 
 use super::Grid;
@@ -14,12 +14,13 @@ use super::cells::{Block, Plan};
 use super::detection::{Customs, Verdict};
 use super::index::Row;
 use super::layout::{Column, Layout, Typing, header_names};
+use super::oddities::is_total;
 use super::opening::{Opening, guess_start};
 use super::spelling::Spelling;
 use super::syntax::Syntax;
 use super::title::LONGEST_TITLE;
 use crate::format::text::{Decoding, LONGEST_GUESSED_ROW, block_size, legible};
-use crate::format::{Input, column_order, pack, unpack};
+use crate::format::{Finding, Input, column_order, pack, unpack};
 use crate::store::{Blob, BlobReader};
 use crate::xlsx;
 
@@ -43,19 +44,31 @@ pub struct CsvReader {
     is_done: bool,
     /// The rows of the latest chunk.
     rows: Vec<Row>,
+    /// On the file as a whole, for the reader of its first rows to tell.
+    findings: Vec<Finding>,
+    reaches_end: bool,
+    /// The first value of the latest row, if that may be one of totals.
+    total: Option<String>,
 }
 
 impl CsvReader {
     pub fn open(source: &job::FileSource, file: &Input, range: Range<u64>, scan: &Scan) -> Result<Self> {
         let layout: Layout = unpack(scan.layout)?;
-        let (syntax, blob) = (layout.syntax(source), file.open()?);
-        let mut opening = Opening::new(layout.grid, source, file, &blob)?;
+        let blob = file.open()?;
         let names: Vec<&str> = layout.columns.iter().map(|column| column.name.as_str()).collect();
-        let order = match opening.header(source, &syntax, &file.name)? {
-            Some(header) => column_order(&names, &header_names(header, &source.file.csv, &file.name)?, &file.name)?,
-            None => (0..names.len()).collect(),
+        let open = |syntax: Syntax| -> Result<_> {
+            let mut opening = Opening::new(layout.grid, source, file, &blob)?;
+            let order = match opening.header(source, &syntax, &file.name)? {
+                Some(header) => column_order(&names, &header_names(header, &source.file.csv, &file.name)?, &file.name)?,
+                None => (0..names.len()).collect(),
+            };
+            Ok((syntax, opening, order))
         };
-        let Opening { mut blocks, decoding, .. } = opening;
+        let (syntax, Opening { mut blocks, decoding, findings, .. }, order) =
+            open(layout.syntax(source)).or_else(|error| {
+                let opened = open(layout.own_syntax(source, file, &blob).ok_or(error)?)?;
+                layout.check_spelled_alike(source, &file.name).map(|()| opened)
+            })?;
         let (mut began, mut lines_before) = (0, 0);
         if range.start > 0 {
             (began, lines_before) = match scan.start {
@@ -99,6 +112,9 @@ impl CsvReader {
             lines_before,
             is_done: false,
             rows: Vec::new(),
+            findings: if range.start == 0 { findings } else { Vec::new() },
+            reaches_end: range.end >= file.entry.size,
+            total: None,
         })
     }
 
@@ -215,6 +231,10 @@ impl Reader for CsvReader {
         }
         let mut faults = Vec::new();
         let dropped = self.choose_rows(&mut faults);
+        if let Some(last) = self.rows.last().filter(|_| self.columns.len() > 1) {
+            let mut texts = (0..last.fields).map(|field| self.blocks.glimpse(last, field, self.syntax.quote()));
+            self.total = texts.find(|text| !text.is_empty()).filter(|label| is_total(label));
+        }
         Ok(Some(Chunk { rows: self.decode(&mut faults)?, faults, dropped }))
     }
 
@@ -228,6 +248,15 @@ impl Reader for CsvReader {
 
     fn widening(&self) -> Option<Vec<u8>> {
         self.is_widened.then(|| pack(&self.layout).unwrap_or_default())
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let is_last = self.reaches_end && self.extent.rows < self.wanted.end;
+        let total = self.total.as_ref().filter(|_| is_last).map(|label| {
+            let advice = "if it holds totals, `last_row` or a `filter` leaves it out";
+            format!("{}: the last row begins with {}, and is read like any other; {advice}", self.name, excerpt(label))
+        });
+        self.findings.iter().filter_map(|finding| finding.warning(&self.name)).chain(total).collect()
     }
 
     fn extent(&self) -> Extent {

@@ -35,6 +35,9 @@ impl Spelling {
 
     /// Without its groups, and with its sign in front.
     pub fn number(self, text: &str) -> Option<String> {
+        if !text.is_ascii() && text.chars().any(|letter| narrow(letter) != letter) {
+            return self.number(&text.chars().map(narrow).collect::<String>());
+        }
         let (mark, other_mark) = if self.decimal_mark == b',' { (',', '.') } else { ('.', ',') };
         let accountants = text.strip_prefix('(').and_then(|open| open.strip_suffix(')')).or(text.strip_suffix('-'));
         let negative = accountants.or(text.strip_prefix(['-', '−']));
@@ -108,6 +111,14 @@ pub fn lacks_century(text: &str) -> bool {
     // `1.2.10` is more often a version.
     let is_version = text.contains('.') && text.len() < "01.02.10".len();
     !is_version && [true, false].into_iter().any(|day_first| Date::read(text.trim(), day_first).is_some_and(is_short))
+}
+
+/// A full-width digit or mark, as East Asian keyboards type them, in ASCII.
+fn narrow(letter: char) -> char {
+    match letter {
+        '，'..='９' => char::from(b',' + (u32::from(letter) - u32::from('，')) as u8),
+        _ => letter,
+    }
 }
 
 /// In threes, or in India's twos before the last three.
@@ -205,6 +216,7 @@ mod tests {
             (" (7.25) ", "-7.25", "(7.25)"),
             ("7,25-", "7,25-", "-7,25"),
             ("−7", "-7", "-7"),
+            ("－１２．５０", "-12.50", "－１２．５０"),
             ("3/4/2024", "2024-03-04", "2024-04-03"),
             ("03.04.2024 9:05", "2024-04-03 09:05", "2024-04-03 09:05"),
             ("2024/3/4 12:05:06 AM", "2024-03-04 00:05:06", "2024-03-04 00:05:06"),

@@ -3,7 +3,6 @@
 use rowpump_job::CsvOptions;
 
 use super::blocks::Blocks;
-use super::cells::unquote;
 use super::detection::Customs;
 use super::index::Row;
 
@@ -16,10 +15,7 @@ const ROWS_COMPARED: usize = 20;
 /// values lies under it or an empty line parts it from a lone title.
 pub fn header_position(blocks: &Blocks, quote: Option<u8>) -> usize {
     let index = &blocks.index;
-    let text = |row: &Row, field| {
-        let (start, end) = index.field(row, field);
-        unquote(&String::from_utf8_lossy(&blocks.bytes[start..end]), quote).unwrap_or_default().trim().to_owned()
-    };
+    let text = |row: &Row, field| blocks.glimpse(row, field, quote);
     let filled = |row: &Row| {
         let is_filled = |(start, end): (usize, usize)| start < end && blocks.bytes[start..end] != *b"\"\"";
         (0..row.fields).filter(|&field| is_filled(index.field(row, field))).count()

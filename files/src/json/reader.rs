@@ -56,7 +56,7 @@ impl JsonReader {
             blob,
             blocks,
             declared: source.columns.clone(),
-            tree: Tree::new(&layout.columns, layout.has_objects, &source.columns, &scan.verbatim),
+            tree: Tree::new(&layout.columns, layout.has_objects, &source.columns, scan),
             layout,
             is_widened: false,
             end: range.end,
@@ -128,7 +128,7 @@ impl JsonReader {
         if self.layout == narrow {
             return Err(Error::internal(format!("rows from {} on do not fit their own types", self.origin(0))));
         }
-        self.tree = Tree::new(&self.layout.columns, self.layout.has_objects, &self.declared, &[]);
+        self.tree = Tree::new(&self.layout.columns, self.layout.has_objects, &self.declared, &Scan::default());
         self.is_widened = true;
         Ok(())
     }

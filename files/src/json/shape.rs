@@ -136,7 +136,7 @@ impl Shape {
 
     /// It takes NULL even if it is declared not to, since a batch holds its bad rows too.
     pub fn field(&self, name: &str, declared: &[Column]) -> Field {
-        let inferred = |kind| schema::inferred_field(name, kind, "");
+        let inferred = |kind| schema::from_json(schema::inferred_field(name, kind, ""));
         match self {
             Self::Nothing => inferred(None),
             Self::Boolean => inferred(Some(Type::Boolean)),
@@ -145,7 +145,7 @@ impl Shape {
             Self::Declared(index) => schema::field(name, declared[*index].kind),
             Self::Array(item) => Field::new_list(name, item.field("item", declared), true),
             // Parquet has no struct without fields.
-            Self::Object(members) if members.0.is_empty() => schema::field(name, Type::Json),
+            Self::Object(members) if members.0.is_empty() => schema::from_json(schema::field(name, Type::Json)),
             Self::Object(members) => {
                 let fields = members.in_order().map(|(name, shape)| shape.field(name, declared));
                 Field::new(name, DataType::Struct(fields.collect()), true)

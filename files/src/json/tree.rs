@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, ListArray, StringArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
-use rowpump_connector::{Fault, schema};
+use rowpump_connector::{Fault, Scan, schema};
 use rowpump_job::{Column, Type};
 
 use super::cursor::Cursor;
@@ -258,13 +258,20 @@ impl Tree {
     /// In one batch. Arrays of objects that each have few of very many keys need far more room than their text.
     pub const MOST_CELLS: usize = 64 << 20;
 
-    /// Columns that are `verbatim` are handed over as text.
-    pub fn new(columns: &Members, has_objects: bool, declared: &[Column], verbatim: &[bool]) -> Self {
-        let fields = columns.in_order().enumerate().map(|(index, (name, shape))| match verbatim.get(index) {
-            Some(true) => schema::field(name, Type::Text),
-            _ => shape.field(name, declared),
-        });
-        Self { root: Object::new(columns, fields.collect(), "", declared), has_objects, rows: 0, cells: 0 }
+    /// Hands columns over as text or as `json` where the scan asks for that.
+    pub fn new(columns: &Members, has_objects: bool, declared: &[Column], scan: &Scan) -> Self {
+        let (mut fields, mut taken) = (Vec::new(), columns.clone());
+        for (index, (name, shape)) in columns.in_order().enumerate() {
+            fields.push(match (scan.as_json.get(index), scan.verbatim.get(index)) {
+                (Some(true), _) => {
+                    taken.0.entry(name.into()).and_modify(|member| member.shape = Shape::Json);
+                    schema::field(name, Type::Json)
+                }
+                (_, Some(true)) => schema::field(name, Type::Text),
+                _ => shape.field(name, declared),
+            });
+        }
+        Self { root: Object::new(&taken, fields.into(), "", declared), has_objects, rows: 0, cells: 0 }
     }
 
     pub fn fields(&self) -> Fields {

@@ -1,10 +1,9 @@
 //! Reads a split's files one after another, as one run of rows.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringArray};
-use rowpump_connector::{Chunk, Extent, Origin, Position, Reader, Scan, schema};
+use rowpump_connector::{Chunk, Extent, Origin, Reader, Scan, schema};
 use rowpump_job::{Error, Result};
 
 use super::{FileSource, Layout, Segment};
@@ -18,15 +17,15 @@ pub struct Chain {
     /// Of the files before the current one.
     rows_before: u64,
     size_before: u64,
+    warnings_before: Vec<String>,
 }
 
 /// What is asked of each file.
 struct Order {
     source: FileSource,
     layout: Layout,
-    start: Option<Position>,
-    rows: Range<u64>,
-    verbatim: Vec<bool>,
+    /// With neither a layout nor a split.
+    scan: Scan<'static>,
 }
 
 struct OpenSegment {
@@ -39,15 +38,8 @@ struct OpenSegment {
 impl Order {
     fn open(&self, segment: Segment, rows_before: u64) -> Result<OpenSegment> {
         let (spec, file) = (&self.source.spec, self.source.input(segment.number, &segment.entry));
-        let rows = self.rows.start.saturating_sub(rows_before)..self.rows.end - rows_before;
-        let scan = Scan {
-            layout: &self.layout.inner,
-            split: &[],
-            start: self.start,
-            rows,
-            verbatim: self.verbatim.clone(),
-            unused: Vec::new(),
-        };
+        let rows = self.scan.rows.start.saturating_sub(rows_before)..self.scan.rows.end - rows_before;
+        let scan = Scan { layout: &self.layout.inner, rows, ..self.scan.clone() };
         let reader = format::of(self.layout.format).read(spec, &file, segment.range, &scan)?;
         let folders = partition::values(&spec.file.path, &file.entry.path);
         let partitions =
@@ -58,27 +50,33 @@ impl Order {
 }
 
 impl Chain {
-    pub fn new(
-        source: FileSource,
-        layout: Layout,
-        segments: Vec<Segment>,
-        start: Option<Position>,
-        rows: Range<u64>,
-        verbatim: Vec<bool>,
-    ) -> Result<Self> {
-        let (order, mut waiting) = (Order { source, layout, start, rows, verbatim }, segments.into_iter());
+    /// The `layout` and the `segments` stand for the scan's own.
+    pub fn new(source: FileSource, layout: Layout, segments: Vec<Segment>, scan: Scan) -> Result<Self> {
+        let scan = Scan { layout: &[], split: &[], ..scan };
+        let (order, mut waiting) = (Order { source, layout, scan }, segments.into_iter());
         let current = order.open(waiting.next().ok_or_else(|| Error::internal("a split has no files"))?, 0)?;
-        Ok(Self { order, is_widened: false, waiting, current, rows_before: 0, size_before: 0 })
+        Ok(Self {
+            order,
+            is_widened: false,
+            waiting,
+            current,
+            rows_before: 0,
+            size_before: 0,
+            warnings_before: Vec::new(),
+        })
     }
 
     fn open_next(&mut self) -> Result<bool> {
         let rows_before = self.extent().rows;
-        let Some(segment) = self.waiting.next().filter(|_| rows_before < self.order.rows.end) else { return Ok(false) };
+        let Some(segment) = self.waiting.next().filter(|_| rows_before < self.order.scan.rows.end) else {
+            return Ok(false);
+        };
         if let Some(widening) = self.current.reader.widening() {
             let layout = &mut self.order.layout;
             layout.inner = format::of(layout.format).widen(&layout.inner, &widening)?;
             self.is_widened = true;
         }
+        self.warnings_before.extend(self.current.reader.warnings());
         (self.rows_before, self.size_before) = (rows_before, self.size_before + self.current.size);
         self.current = self.order.open(segment, rows_before)?;
         Ok(true)
@@ -125,6 +123,10 @@ impl Reader for Chain {
 
     fn widening(&self) -> Option<Vec<u8>> {
         self.current.reader.widening().or_else(|| self.is_widened.then(|| self.order.layout.inner.clone()))
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        [self.warnings_before.clone(), self.current.reader.warnings()].concat()
     }
 
     fn extent(&self) -> Extent {

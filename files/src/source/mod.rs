@@ -88,14 +88,8 @@ impl FileSource {
     fn fit_to_sample(&self, mut layout: Layout, files: &[Input], bytes: u64) -> Result<Layout> {
         let segments: Vec<_> = files.iter().map(whole).collect();
         loop {
-            let mut reader = Chain::new(
-                self.clone(),
-                layout.clone(),
-                segments.clone(),
-                Some(Position::default()),
-                self.spec.rows.clone(),
-                Vec::new(),
-            )?;
+            let scan = Scan { start: Some(Position::default()), rows: self.spec.rows.clone(), ..Scan::default() };
+            let mut reader = Chain::new(self.clone(), layout.clone(), segments.clone(), scan)?;
             let mut rows = 0;
             while (rows < SAMPLE_ROWS || reader.progress() < bytes)
                 && let Some(chunk) = reader.next()?
@@ -228,12 +222,7 @@ impl Source for FileSource {
             if format.wants_longer_sample(&layout.inner)? {
                 layout = self.fit_to_sample(layout, &files, LONGER_SAMPLE_BYTES)?;
             }
-            for finding in format.findings(&self.spec, &layout.inner)? {
-                if finding.warns {
-                    tracing::warn!("{}: {}", self.spec.file.shown(&self.spec.file.path), finding.text);
-                }
-                notes.push(finding.text);
-            }
+            notes.extend(format.findings(&self.spec, &layout.inner)?.into_iter().map(|finding| finding.text));
             layout.partitions = self.partition_keys(&files, &*format.schema(&self.spec, &layout.inner)?);
             return Ok(Description {
                 layout: pack(&layout)?,
@@ -279,6 +268,13 @@ impl Source for FileSource {
         }
     }
 
+    fn warnings(&self, layout: &[u8]) -> Result<Vec<String>> {
+        let Some(layout) = unpack::<Option<Layout>>(layout)? else { return Ok(Vec::new()) };
+        let findings = format::of(layout.format).findings(&self.spec, &layout.inner)?;
+        let all_files = self.spec.file.shown(&self.spec.file.path);
+        Ok(findings.iter().filter_map(|finding| finding.warning(&all_files)).collect())
+    }
+
     fn widen(&self, layout: &[u8], widenings: &[Vec<u8>]) -> Result<Vec<u8>> {
         let layout: Layout = unpack(layout)?;
         let inner = widenings
@@ -288,14 +284,7 @@ impl Source for FileSource {
     }
 
     fn read(&self, scan: Scan) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(Chain::new(
-            self.clone(),
-            unpack(scan.layout)?,
-            unpack(scan.split)?,
-            scan.start,
-            scan.rows,
-            scan.verbatim,
-        )?))
+        Ok(Box::new(Chain::new(self.clone(), unpack(scan.layout)?, unpack(scan.split)?, scan)?))
     }
 
     fn next_position(&self, _: &[u8], advance: &[u8]) -> Result<String> {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx, XlsxCellReader, XlsxError};
 use rowpump_job::{self as job, Error, Result, catch_panic, find_column};
+use zip::ZipArchive;
 
 use super::text::{Cell, spell_sheet};
 use crate::format::ahead::{Ahead, Supply};
@@ -16,6 +17,9 @@ use crate::store::{Blob, BlobReader, Entry, Tally};
 /// Text comes so slowly from a sheet that a look at its first rows should not wait for more.
 pub const CHUNK_BYTES: usize = 64 << 10;
 const CELLS_AT_ONCE: usize = 4096;
+/// How the names end of the parts that are held in memory, and the most that one may unpack to.
+const HELD_PARTS: [&str; 5] = ["sharedstrings.xml", "styles.xml", "theme1.xml", "workbook.xml", ".rels"];
+const LARGEST_HELD_PART: u64 = 1 << 30;
 const LAST_CELL: (u32, u32) = (1_048_575, 16_383);
 
 struct Workbook {
@@ -40,9 +44,15 @@ impl Workbook {
             return Ok(open);
         }
         let packed = Tally::new(blob);
-        let bytes = Seeker { reader: BlobReader { blob: packed.clone(), offset: 0 }, size: file.entry.size };
-        let contents =
-            catch_panic(|| Xlsx::new(BufReader::with_capacity(CHUNK_BYTES, bytes)).map_err(failure), damaged)?;
+        let bytes = |blob| {
+            BufReader::with_capacity(
+                CHUNK_BYTES,
+                Seeker { reader: BlobReader { blob, offset: 0 }, size: file.entry.size },
+            )
+        };
+        let open =
+            || check_held_parts(bytes(blob.clone())).and_then(|()| Xlsx::new(bytes(packed.clone())).map_err(failure));
+        let contents = catch_panic(open, damaged)?;
         Ok(Self { entry: file.entry.clone(), contents, packed })
     }
 
@@ -59,6 +69,22 @@ impl Workbook {
             speller.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
+}
+
+/// Goes by the sizes that the archive declares, past which nothing is unpacked. What is no archive is left to the
+/// library, which can tell a workbook with a password.
+fn check_held_parts(bytes: impl Read + Seek) -> Result<()> {
+    let Ok(archive) = ZipArchive::new(bytes) else { return Ok(()) };
+    for part in (0..archive.len()).filter_map(|index| archive.by_index_data(index).ok()) {
+        let name = part.name().unwrap_or_default();
+        if part.size() > LARGEST_HELD_PART && HELD_PARTS.iter().any(|ending| name.to_lowercase().ends_with(ending)) {
+            let (size, most) = (part.size().div_ceil(1 << 20), LARGEST_HELD_PART >> 20);
+            return Err(Error::data(format!(
+                "its part {name} would be held in memory, and has {size} MiB where {most} are allowed; save the sheet as CSV"
+            )));
+        }
+    }
+    Ok(())
 }
 
 struct Seeker {
@@ -101,7 +127,7 @@ pub fn open(source: &job::FileSource, file: &Input, blob: &Arc<dyn Blob>) -> Res
     let warns = source.file.sheet.is_none() && !others.is_empty();
     let advice =
         if warns { format!(" is read, and not {} (`sheet` chooses one)", others.join(", ")) } else { String::new() };
-    let choice = Finding { text: format!("the sheet `{sheet}`{advice}"), warns };
+    let choice = Finding::on(&file.name, format!("the sheet `{sheet}`{advice}"), warns);
     let (decoding, spare) =
         (Decoding { packed: Some(workbook.packed.clone()), ..Decoding::default() }, file.spare.clone());
     let input = Ahead::new(&file.name, move |supply| {
