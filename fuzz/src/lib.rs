@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use rowpump_connector::values::RowRenderer;
 use rowpump_connector::{Connector, Outset, Position, Reader, Scan, Source};
 use rowpump_files::Files;
-use rowpump_job::{self as job, ErrorKind, Job, JobText, Result};
+use rowpump_job::{self as job, Error, ErrorKind, Job, JobText, Result};
 
 static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
     // rowpump makes an error of a library's panic on a damaged file. Any that it does not catch still ends the run.
@@ -44,8 +44,13 @@ fn rows(source: &dyn Source) -> Result<Vec<String>> {
         for split in &description.splits {
             let start = if split.continues { next } else { Position::default() };
             let read = |start| {
-                let (rows, verbatim, unused) = (job::Source::ALL_ROWS, Vec::new(), Vec::new());
-                source.read(Scan { layout: &layout, split: &split.bytes, start, rows, verbatim, unused })
+                source.read(Scan {
+                    layout: &layout,
+                    split: &split.bytes,
+                    start,
+                    rows: job::Source::ALL_ROWS,
+                    ..Scan::default()
+                })
             };
             // A reader that guesses its start may fail, or be wrong.
             read(None).and_then(|mut reader| drain(reader.as_mut(), &mut Vec::new())).ok();
@@ -67,8 +72,11 @@ fn drain(reader: &mut dyn Reader, rows: &mut Vec<String>) -> Result<()> {
     const MOST_ROWS: usize = 10_000;
     while let Some(chunk) = reader.next()? {
         let values = RowRenderer::new(&chunk.rows)?;
-        // A few bytes of Arrow can stand for any number of NULLs.
-        for row in 0..chunk.rows.num_rows().min(MOST_ROWS) {
+        // A few bytes of Arrow or Parquet can stand for any number of rows.
+        if rows.len() + chunk.rows.num_rows() > MOST_ROWS {
+            return Err(Error::data("too many rows to compare"));
+        }
+        for row in 0..chunk.rows.num_rows() {
             let faults: Vec<_> = chunk.faults.iter().filter(|fault| fault.row == row).map(|fault| fault.code).collect();
             let mut text = Vec::new();
             match faults.is_empty() {
