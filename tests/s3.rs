@@ -1,6 +1,7 @@
 //! `s3://` on a real server.
 
 use crate::harness::{Cluster, Ledger, Outcome, Process, Sandbox, eventually, free_port};
+use crate::trying::tried;
 
 const SECRET: &str = "the-test-secret-key";
 
@@ -78,6 +79,17 @@ fn one_process_reads_and_writes_s3_and_survives_crashes() {
         sandbox.rowpump(&format!("copy few.csv {packed}")).ok();
         assert_eq!(sandbox.rows(packed), sandbox.read("few.csv"));
     }
+    let job = "source: {file: s3://data/few.csv.gz}
+destinations: [{file: s3://data/proved.parquet}, {file: s3://data/proved/, partition_by: k}]";
+    sandbox.write("job.yaml", job);
+    assert_eq!(tried(&sandbox, "preview", 0)["outputs"][0]["count"], 1);
+    tried(&sandbox, "verify", 1);
+    sandbox.rowpump("copy s3://data/proved* -").exits(1, &["no file matches"]);
+    sandbox.run(job).ok();
+    assert_eq!(tried(&sandbox, "verify", 0)["result"], "equal");
+    sandbox.rowpump("copy s3://data/large.csv s3://data/proved.parquet").ok();
+    assert_eq!(tried(&sandbox, "verify", 1)["destinations"][1]["result"], "equal");
+
     assert_eq!(with_client(&sandbox, "print(pq.read_table('data/large.parquet', filesystem=s3).num_rows)"), "20000\n");
     sandbox.rowpump("copy s3://data/missing.csv out.csv").exits(1, &["no file matches"]);
 

@@ -1,10 +1,12 @@
 //! Trying a job before it runs, and proving it afterwards.
 
+mod manual;
+
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::databases::{Make, Site, postgres, sqlite};
+use crate::databases::{Make, Site, mysql, postgres, sqlite, sqlserver};
 use crate::harness::{Outcome, ROWPUMP, Sandbox, files_under};
 
 const ORDERS: &str = "id,total,note\n1,1.50,\n2,20.25,\"\"\n3,300.00,c\n3,300.00,c\n";
@@ -15,7 +17,7 @@ fn numbers(rows: u32) -> String {
 
 /// Runs `preview` or `verify` on job.yaml, and checks that no file comes or goes.
 #[track_caller]
-fn tried(sandbox: &Sandbox, command: &str, code: i32) -> Value {
+pub fn tried(sandbox: &Sandbox, command: &str, code: i32) -> Value {
     let temporary = tempfile::tempdir().unwrap();
     let files = || (sandbox.tree(), files_under(&sandbox.home()), files_under(temporary.path()));
     let before = files();
@@ -192,6 +194,18 @@ destinations:
     assert_eq!(results(&site, 0), json!(["not compared"]));
     site.run(job).ok();
     assert_eq!(site.tally("fresh"), crate::databases::tally_of(301));
+
+    site.sql("CREATE TABLE strict (id integer PRIMARY KEY, total decimal(9,2), note varchar(9))");
+    for errors in ["{file: rejects.csv}", "{file: rejects.parquet}", "{connection: db, table: rejects, write: replace}"]
+    {
+        let job = "source: {file: in.csv}\ndestination: {connection: db, table: strict, write: replace}";
+        assert_eq!(site.run(&format!("{job}\nerrors: {errors}")).ok().balance(), [4, 1, 0]);
+        let found = &tried(&site, "verify", 0)["destinations"][0];
+        assert_eq!((&found["result"], &found["expected"]["rows"]), (&json!("equal"), &json!(3)), "{errors}");
+    }
+    // Of two such rows only one was refused.
+    site.sql("DELETE FROM strict WHERE id = 3");
+    assert_eq!(tried(&site, "verify", 1)["destinations"][0]["missing"]["rows"], 1);
 }
 
 #[test]
@@ -202,6 +216,16 @@ fn sqlite_tables_are_tried_and_proved() {
 #[test]
 fn postgres_tables_are_tried_and_proved() {
     tables_are_tried_and_proved(postgres::make);
+}
+
+#[test]
+fn mysql_tables_are_tried_and_proved() {
+    tables_are_tried_and_proved(mysql::make);
+}
+
+#[test]
+fn sqlserver_tables_are_tried_and_proved() {
+    tables_are_tried_and_proved(sqlserver::make);
 }
 
 #[test]

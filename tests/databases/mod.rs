@@ -4,11 +4,11 @@
 mod conformance;
 
 mod across;
-mod mysql;
+pub mod mysql;
 pub mod postgres;
 mod server;
 pub mod sqlite;
-mod sqlserver;
+pub mod sqlserver;
 
 use std::io::Write;
 use std::ops::Deref;

@@ -2,6 +2,7 @@
 
 mod files;
 mod first_rows;
+mod refusals;
 mod tables;
 
 use std::collections::BTreeSet;
@@ -19,6 +20,7 @@ use rowpump_proto::{JobSpec, JobStatus};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
+use self::refusals::Refusals;
 use self::tables::Ledger;
 use crate::arguments::Resources;
 use crate::commands::local::embed;
@@ -50,6 +52,7 @@ struct StandIn {
     /// The numbers of the sources that have reached that limit.
     cut_short: Arc<Mutex<BTreeSet<usize>>>,
     ledger: Arc<Mutex<Ledger>>,
+    refusals: Arc<Mutex<Refusals>>,
 }
 
 /// Runs the job, on `most_rows` of each source or on all, and lets `look` see what it would have written.
@@ -73,14 +76,17 @@ pub async fn rehearse<T: Send + 'static>(
         (engine_of(&uncut).registry, engine_of(if most_rows.is_some() { &uncut } else { resources }));
     let own_folder = folder.clone();
     interruptible(async |interrupt| {
-        let (engine, stand_in, surveys) = blocking(move || {
+        let (engine, registry, stand_in, surveys) = blocking(move || {
             let job = Arc::new(if job.needs_listing() { engine.list_tables(&job)? } else { job });
             let (real, (cut_short, ledger)) = (engine.registry.clone(), Default::default());
-            let stand_in = StandIn { job, real: real.clone(), folder: own_folder, most_rows, cut_short, ledger };
+            let refusals = if most_rows.is_some() { Refusals::default() } else { Refusals::recorded(&job, &registry)? };
+            let refusals = Arc::new(refusals.into());
+            let stand_in =
+                StandIn { job, real: real.clone(), folder: own_folder, most_rows, cut_short, ledger, refusals };
             engine.registry = Registry::new(real.outputs, real.exchanges).with_databases(stand_in.clone());
             // The run reports whatever is wrong, as any run would.
             let surveys = engine.inspect(&stand_in.job, now_micros(), |_| true).surveys;
-            Ok((engine, stand_in, surveys))
+            Ok((engine, registry, stand_in, surveys))
         })
         .await?;
         spec.listings = stand_in.job.text.tables.iter().cloned().map(Into::into).collect();
@@ -123,6 +129,11 @@ impl Rehearsal {
 
     pub fn was_cut_short(&self, source: &Source) -> bool {
         lock(&self.stand_in.cut_short).contains(&source.number)
+    }
+
+    /// How many rows a table was not given, since its database refused them in the real run.
+    pub fn refused(&self, destination: usize) -> u64 {
+        lock(&self.stand_in.refusals).withheld_from(destination)
     }
 
     /// At least the first `rows` that a destination was given. `None` if it keeps none.

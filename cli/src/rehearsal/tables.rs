@@ -84,6 +84,14 @@ impl Filing {
     fn path(&self, place: usize) -> PathBuf {
         self.stand_in.folder.join(format!("{}-{place}.arrows", self.plan.name))
     }
+
+    /// Among the job's destinations.
+    fn index(&self, place: usize) -> Option<usize> {
+        let planned = &self.plan.destinations[place].destination;
+        // The destinations of a source's `tables` are written in one place.
+        let is_same = |own: &DatabaseDestination| own.at == planned.at && own.to_string() == planned.to_string();
+        self.stand_in.job.destinations.iter().position(|own| own.database().is_some_and(is_same))
+    }
 }
 
 impl Transaction for Filing {
@@ -110,6 +118,10 @@ impl Transaction for Filing {
             if !faults.is_empty() {
                 (load.on_faults)(&incoming.rows, faults)?;
             }
+            if let Some(table) = self.index(load.destination) {
+                let columns = intake.schema.fields().len();
+                lock(&self.stand_in.refusals).withhold(table, &incoming.rows, columns, &mut is_taken)?;
+            }
             // A stream for each batch, since a value that only text can hold changes its column's type.
             let mut write = || {
                 let mut stream = StreamWriter::try_new(&mut file, rows.schema_ref())?;
@@ -126,16 +138,8 @@ impl Transaction for Filing {
     }
 
     fn commit(&self) -> Result<()> {
-        let filed = self.plan.destinations.iter().enumerate().filter_map(|(place, intake)| {
-            // The destinations of a source's `tables` are written in one place.
-            let is_same = |own: &DatabaseDestination| {
-                own.at == intake.destination.at && own.to_string() == intake.destination.to_string()
-            };
-            let is_own = |own: &job::Destination| own.database().is_some_and(is_same);
-            let index = self.stand_in.job.destinations.iter().position(is_own)?;
-            Some((index, self.path(place))).filter(|(_, path)| path.exists())
-        });
-        lock(&self.stand_in.ledger).committed.extend(filed);
+        let filed = (0..self.plan.destinations.len()).filter_map(|place| Some((self.index(place)?, self.path(place))));
+        lock(&self.stand_in.ledger).committed.extend(filed.filter(|(_, path)| path.exists()));
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use clap::Args;
+use indicatif::HumanCount;
 use rowpump_connector::schema;
 use rowpump_job::{DestinationKind, Effect, Error, ErrorKind, Result, WriteMode};
 
@@ -41,10 +42,11 @@ pub async fn verify(arguments: Verify, console: &mut Console) -> Result<Exit> {
             return Err(Error::from(failure.clone()));
         }
         let verdicts = rehearsal.destinations().map(|index| own.judge(rehearsal, index));
-        Ok((rehearsal.job().name.clone(), verdicts.collect::<Result<Vec<_>>>()?))
+        Ok((rehearsal.status.clone(), verdicts.collect::<Result<Vec<_>>>()?))
     };
-    let (job, verdicts) = rehearse(spec, &arguments.resources, None, look).await?;
-    Ok(verdict::show(console, &job, &verdicts))
+    let (status, verdicts) = rehearse(spec, &arguments.resources, None, look).await?;
+    console.warn(&status.warnings);
+    Ok(verdict::show(console, &status.name, &verdicts))
 }
 
 impl Verify {
@@ -146,6 +148,12 @@ impl Verify {
             }
             Company::Anything => Some("it is added to, so the job's rows were looked for among others".into()),
         });
+        if let refused @ 1.. = rehearsal.refused(index) {
+            notes.push(format!(
+                "{} not expected, since the rejects show that the database refused them",
+                HumanCount(refused)
+            ));
+        }
         if findings.missing.rows + findings.extra.rows > 0 {
             notes.extend(terms.excuses());
         }

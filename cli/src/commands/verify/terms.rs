@@ -66,7 +66,10 @@ impl<'a> Terms<'a> {
             .any(|(step, written)| written == self.index && step.component.on_error != Disposition::Fail);
         let Some(database) = self.destination.database() else { return Vec::new() };
         let excuses = [
-            (goes_on, "a row that the database itself refused, such as for its key, counts as missing"),
+            (
+                goes_on,
+                "a row that the database refused counts as missing, unless it is in `errors` that each run replaces",
+            ),
             (!database.after_sql.is_empty(), "`after_sql` was not run, and may have changed the rows"),
         ];
         excuses.into_iter().filter(|(applies, _)| *applies).map(|(_, excuse)| excuse.into()).collect()
