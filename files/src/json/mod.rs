@@ -10,6 +10,7 @@ mod layout;
 mod leaf;
 mod reader;
 mod shape;
+mod share;
 mod strings;
 mod tree;
 mod writer;

@@ -4,98 +4,49 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use rowpump_connector::{Chunk, Extent, Fault, FaultCode, Origin, Position, Reader, Scan, schema};
+use rowpump_connector::{Chunk, Extent, Fault, FaultCode, Origin, Reader, Scan, schema};
 use rowpump_job::{self as job, Column, Error, Result};
 
 use super::Json;
-use super::blocks::{Blocks, Row};
 use super::layout::Layout;
 use super::leaf::Block;
+use super::share::Share;
 use super::tree::Tree;
-use crate::format::text::{self, block_size, legible};
+use crate::format::text;
 use crate::format::{Input, pack, unpack};
-use crate::store::Blob;
 
 /// Rows that each have few of many keys make far more cells than they have bytes.
 const BATCH_CELLS: usize = 1 << 20;
 
 pub struct JsonReader {
-    file_number: usize,
-    blob: Arc<dyn Blob>,
-    blocks: Blocks,
+    share: Share,
     declared: Vec<Column>,
     layout: Layout,
     is_widened: bool,
     tree: Tree,
-    /// No row that begins here or later is this reader's.
-    end: u64,
-    wanted: Range<u64>,
-    began: Position,
-    ended: Position,
-    rows_seen: u64,
-    /// This reader's rows in the block, and those of them that the latest chunk has.
-    rows: Vec<Row>,
+    /// Those of the share's rows that the latest chunk has.
     latest: Range<usize>,
 }
 
 impl JsonReader {
     pub fn open(named: Json, source: &job::FileSource, file: &Input, range: Range<u64>, scan: &Scan) -> Result<Self> {
         let layout: Layout = unpack(scan.layout)?;
-        let blob = file.open()?;
-        let mut blocks = Blocks::open(named, file, &blob)?;
-        match scan.start {
-            _ if range.start == 0 => {}
-            Some(start) => blocks.seek(&blob, start),
-            None => blocks.seek_by_guess(&blob, range.start)?,
-        }
-        let ended = blocks.position(&blocks.next);
-        let left = range.end.min(blocks.decoding.most_text(file.entry.size)).saturating_sub(ended.offset) as usize;
-        blocks.block_size = block_size(layout.columns.count(|_| true)).min(left + 1);
         Ok(Self {
-            file_number: file.number,
-            blob,
-            blocks,
+            share: Share::open(named, file, range, scan, layout.columns.count(|_| true))?,
             declared: source.columns.clone(),
             tree: Tree::new(&layout.columns, layout.has_objects, &source.columns, scan),
             layout,
             is_widened: false,
-            end: range.end,
-            wanted: scan.rows.clone(),
-            began: if range.start == 0 { Position::default() } else { ended },
-            ended,
-            rows_seen: 0,
-            rows: Vec::new(),
             latest: 0..0,
         })
     }
 
-    /// Moves to the next block, and chooses this reader's rows from it. `false` if there is none.
-    fn advance(&mut self) -> Result<bool> {
-        if self.ended.offset >= self.end || self.rows_seen >= self.wanted.end || !self.blocks.advance()? {
-            return Ok(false);
-        }
-        let (blocks, mut stop) = (&self.blocks, &self.blocks.next);
-        self.rows.clear();
-        for row in &blocks.rows {
-            if blocks.position(row).offset >= self.end || self.rows_seen >= self.wanted.end {
-                stop = row;
-                break;
-            }
-            if !blocks.is_blank(row) {
-                self.rows_seen += 1;
-                self.rows.extend((self.rows_seen > self.wanted.start).then_some(row));
-            }
-        }
-        (self.ended, self.latest) = (blocks.position(stop), 0..0);
-        Ok(true)
-    }
-
     /// Makes a chunk of the rows from `first` on. `None` if one of them does not fit the layout.
     fn decode(&mut self, first: usize) -> Result<Option<Chunk>> {
-        let (blocks, mut faults) = (&self.blocks, Vec::new());
+        let (blocks, mut faults) = (&self.share.blocks, Vec::new());
         self.tree.clear();
         self.latest = first..first;
-        for (index, row) in self.rows[first..].iter().enumerate() {
+        for (index, row) in self.share.rows[first..].iter().enumerate() {
             self.latest.end += 1;
             if !self.tree.add(blocks.cursor(row)) {
                 match blocks.cursor(row).check(self.layout.has_objects) {
@@ -112,7 +63,7 @@ impl JsonReader {
                 break;
             }
         }
-        let rows = &self.rows[self.latest.clone()];
+        let rows = &self.share.rows[self.latest.clone()];
         let span = rows.first().zip(rows.last()).map_or(0..0, |(first, last)| first.start as usize..last.end as usize);
         let (bytes, is_transcoded) = (blocks.bytes(), blocks.decoding.is_transcoded);
         let block = Block { bytes, is_text: text::valid(&bytes[span], is_transcoded).is_some(), is_transcoded };
@@ -124,7 +75,7 @@ impl JsonReader {
     /// Makes room for all the rows from `first` on, since one misfit is seldom alone.
     fn widen(&mut self, first: usize) -> Result<()> {
         let narrow = self.layout.clone();
-        self.layout.absorb(&self.blocks, &self.rows[first..], self.file_number)?;
+        self.layout.absorb(&self.share.blocks, &self.share.rows[first..], self.share.file_number)?;
         if self.layout == narrow {
             return Err(Error::internal(format!("rows from {} on do not fit their own types", self.origin(0))));
         }
@@ -136,8 +87,11 @@ impl JsonReader {
 
 impl Reader for JsonReader {
     fn next(&mut self) -> Result<Option<Chunk>> {
-        if self.latest.end == self.rows.len() && !self.advance()? {
-            return self.blob.verify().map(|()| None);
+        if self.latest.end == self.share.rows.len() {
+            if !self.share.advance()? {
+                return self.share.blob.verify().map(|()| None);
+            }
+            self.latest = 0..0;
         }
         let first = self.latest.end;
         loop {
@@ -149,12 +103,11 @@ impl Reader for JsonReader {
     }
 
     fn origin(&self, row: usize) -> Origin<'_> {
-        let line = self.blocks.position(&self.rows[self.latest.start + row]).lines_before + 1;
-        Origin { file: &self.blocks.name, line, is_row_number: false }
+        self.share.origin(self.latest.start + row)
     }
 
     fn raw(&self, row: usize) -> Result<String> {
-        Ok(legible(self.blocks.raw(&self.rows[self.latest.start + row])))
+        Ok(self.share.raw(self.latest.start + row))
     }
 
     fn widening(&self) -> Option<Vec<u8>> {
@@ -162,11 +115,10 @@ impl Reader for JsonReader {
     }
 
     fn extent(&self) -> Extent {
-        let lines = self.ended.lines_before - self.began.lines_before;
-        Extent { began: self.began.offset, ended: self.ended.offset, lines, rows: self.rows_seen }
+        self.share.extent()
     }
 
     fn progress(&self) -> u64 {
-        self.blocks.decoding.progress(self.ended.offset - self.began.offset)
+        self.share.progress()
     }
 }
