@@ -3,12 +3,13 @@
 //! Rows for a database wait as rows for a later phase do. One worker then loads them all in one transaction.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow::array::{RecordBatch, UInt8Array};
 use arrow::datatypes::SchemaRef;
 use rowpump_job::{DatabaseDestination, DatabaseSource, Listing, Result, TableName};
 
-use crate::{Bookmark, Fault, FaultCode};
+use crate::{Bookmark, Fault, FaultCode, Logs};
 
 /// `job` is the id of a run. A session that a lost worker has left open for it is found by that, and ended.
 pub trait Databases: Send + Sync {
@@ -16,6 +17,11 @@ pub trait Databases: Send + Sync {
 
     /// Holds one database still for these sources, until the result is dropped. `readers` may read at once.
     fn snapshot(&self, job: &str, sources: &[&DatabaseSource], readers: usize) -> Result<Box<dyn Snapshot>>;
+
+    /// Without it, a source of a log gives its table's rows as inserts.
+    fn logs(&self) -> Option<&dyn Logs> {
+        None
+    }
 
     /// Fails if rows with these columns can never be written there.
     fn examine(&self, destination: &DatabaseDestination, schema: &SchemaRef) -> Result<Storage>;
@@ -60,6 +66,11 @@ pub trait Snapshot {
 
     /// Fails once it is lost.
     fn check(&mut self) -> Result<()>;
+
+    /// For a log that was read to its end: when that was the end.
+    fn as_of(&self) -> Option<SystemTime> {
+        None
+    }
 }
 
 pub struct TransactionPlan {
@@ -97,6 +108,24 @@ pub struct Incoming {
     pub choices: UInt8Array,
 }
 
+pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
+
+/// All the changes for a transaction's destinations that have `write: apply`.
+pub struct Apply<'a> {
+    /// Those destinations.
+    pub destinations: Vec<usize>,
+    /// Reads one's changes, in order, as often as asked. Its own columns are followed by
+    /// [three more](crate::changes::Staged), and by some that are only handed back with faults.
+    pub open: &'a dyn Fn(usize) -> Result<Batches<'a>>,
+    /// How many there are in all.
+    pub count: u64,
+    /// About how many bytes it may hold.
+    pub memory: usize,
+    /// These two are as a [`Load`]'s, and are also told the destination.
+    pub ignores: &'a dyn Fn(usize, FaultCode) -> bool,
+    pub on_faults: &'a mut dyn FnMut(usize, &RecordBatch, Vec<Fault>) -> Result<()>,
+}
+
 /// After any error it can only be dropped.
 pub trait Transaction: Send + Sync {
     /// Whether rows may be loaded before all are known.
@@ -106,6 +135,8 @@ pub trait Transaction: Send + Sync {
     fn order(&self) -> Vec<usize>;
 
     fn load(&self, load: Load) -> Result<()>;
+
+    fn apply(&self, apply: Apply) -> Result<()>;
 
     /// Does all that can fail, short of committing. Each bookmark comes with its keeper.
     fn finish(&self, bookmarks: &[(usize, Bookmark)]) -> Result<()>;

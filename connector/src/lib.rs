@@ -7,6 +7,7 @@ pub mod changes;
 mod database;
 mod destination;
 mod fault;
+mod log;
 mod position;
 mod registry;
 pub mod schema;
@@ -14,9 +15,12 @@ mod source;
 pub mod special;
 pub mod values;
 
-pub use database::{Databases, Fitting, Incoming, Intake, Load, Snapshot, Storage, Transaction, TransactionPlan};
+pub use database::{
+    Apply, Batches, Databases, Fitting, Incoming, Intake, Load, Snapshot, Storage, Transaction, TransactionPlan,
+};
 pub use destination::{Destination, Encoder, Piece, Reach, Stage, Target, write_whole};
 pub use fault::{Fault, FaultCode, arrow_failure, excerpt};
+pub use log::{LogPlan, LogStatus, Logged, Logs, Round};
 pub use position::{Bookmark, Outset};
 pub use registry::{Connector, Registry, Shelf};
-pub use source::{Chunk, Description, Extent, Origin, Position, Reader, Scan, Source, Split};
+pub use source::{Chunk, Description, Extent, Origin, Position, Reader, Scan, Source, Split, pack, unpack};

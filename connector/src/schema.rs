@@ -30,7 +30,11 @@ pub const EXACT_AS_TEXT: &str = "rowpump:exact-as-text";
 pub const VERBATIM: &str = "rowpump:verbatim";
 /// On a field that is text only because no decimal is sure to hold its numbers.
 pub const WIDE_NUMBER: &str = "rowpump:wide-number";
-const DATABASE_NOTES: [&str; 6] = [DATABASE, DECLARED, KEY, EXACT_AS_TEXT, VERBATIM, WIDE_NUMBER];
+/// On a field of changes that may [lack](crate::changes::LACKS) values: its place among its table's.
+pub const CAPTURED: &str = "rowpump:captured";
+/// On a field that its table has gained since its log was last read.
+pub const ADDED: &str = "rowpump:added";
+const DATABASE_NOTES: [&str; 8] = [DATABASE, DECLARED, KEY, EXACT_AS_TEXT, VERBATIM, WIDE_NUMBER, CAPTURED, ADDED];
 
 pub fn field(name: &str, kind: Type) -> Field {
     let data_type = match kind {

@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use rowpump_job::Result;
+use rowpump_job::{Error, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::Fault;
 
@@ -31,6 +33,15 @@ pub trait Source: Send + Sync {
 
     /// An incremental source's position once all that was described has been read.
     fn next_position(&self, layout: &[u8], advance: &[u8]) -> Result<String>;
+}
+
+/// For layouts, splits and the like, which only their own connector looks into.
+pub fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(value).map_err(Error::environment)
+}
+
+pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(Error::internal)
 }
 
 pub struct Description {

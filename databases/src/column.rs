@@ -132,6 +132,11 @@ impl Column {
         Self { name: name.into(), kind: Kind::Plain(kind), ..Self::default() }
     }
 
+    /// Whether rows that were there before it was added may have values for it.
+    pub fn may_be_filled(&self) -> bool {
+        self.is_required || self.filling != Filling::Null
+    }
+
     /// With the notes from which another database can make its like.
     pub fn field(&self, database: &str) -> Result<Field> {
         let mut field = self.kind.field(&self.name).with_nullable(!self.is_required);

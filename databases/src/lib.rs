@@ -4,6 +4,7 @@
 //! is a module that implements that, and a line in [`Endpoint::connect`].
 
 mod blocking;
+mod changes;
 mod column;
 mod dialect;
 mod endpoint;
@@ -41,6 +42,7 @@ pub struct Databases {
     admit: Admit,
     split_bytes: Option<u64>,
     snapshots: Arc<Held<snapshot::Pool>>,
+    spools: Arc<Held<changes::Spool>>,
     transactions: Arc<Held<load::Transaction>>,
 }
 
@@ -49,7 +51,8 @@ impl Databases {
     pub fn new(secrets: Secrets, admit: Admit, split_bytes: Option<u64>) -> Self {
         // The clients bring two providers between them, and rustls will not choose.
         rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-        Self { secrets: secrets.into(), admit, split_bytes, snapshots: Arc::default(), transactions: Arc::default() }
+        let (snapshots, spools, transactions) = Default::default();
+        Self { secrets: secrets.into(), admit, split_bytes, snapshots, spools, transactions }
     }
 
     fn endpoint(&self, connection: &Connection) -> Result<Endpoint> {
@@ -59,11 +62,12 @@ impl Databases {
 
 impl Connector for Databases {
     fn source(&self, source: &job::Source, outset: &Outset) -> Option<Box<dyn connector::Source>> {
-        Some(Box::new(source::Source {
-            databases: self.clone(),
-            spec: source.database()?.clone(),
-            outset: outset.clone(),
-        }))
+        let table =
+            source::Source { databases: self.clone(), spec: source.database()?.clone(), outset: outset.clone() };
+        Some(match source.log() {
+            Some((_, cdc)) => Box::new(changes::Source { table, cdc: cdc.clone() }),
+            None => Box::new(table),
+        })
     }
 }
 
@@ -74,6 +78,10 @@ impl connector::Databases for Databases {
 
     fn snapshot(&self, job: &str, sources: &[&DatabaseSource], readers: usize) -> Result<Box<dyn connector::Snapshot>> {
         snapshot::take(self, job, sources, readers)
+    }
+
+    fn logs(&self) -> Option<&dyn connector::Logs> {
+        Some(self)
     }
 
     fn examine(&self, destination: &DatabaseDestination, schema: &SchemaRef) -> Result<Storage> {

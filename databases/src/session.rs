@@ -3,6 +3,7 @@
 use arrow::array::{ArrayRef, RecordBatch};
 use rowpump_job::{Error, Result, TableName};
 
+use crate::changes::Log;
 use crate::column::{Column, Filling, Table};
 use crate::dialect::Dialect;
 
@@ -128,6 +129,10 @@ pub trait Reading: Link {
         Ok(None)
     }
 
+    fn log(&mut self) -> Option<&mut dyn Log> {
+        None
+    }
+
     /// Hands over batches of about [`BATCH_ROWS`] rows or [`BATCH_BYTES`], until `emit` says to stop. Unless
     /// this fails, a session that is not [shared](Frozen::Shared) can be used again.
     fn read(&mut self, select: &Select, emit: &mut dyn FnMut(Vec<Fetched>) -> bool) -> Result<()>;
@@ -248,6 +253,16 @@ pub trait Writing: Link {
     fn merge(&mut self, merge: &Merge) -> Outcome<()> {
         let dialect = self.dialect();
         self.run(&format!("{}{}", merge.update(dialect), merge.insert(dialect, "")))
+    }
+
+    /// Removes the rows that have the keys of a temporary table's.
+    fn delete(&mut self, merge: &Merge) -> Outcome<()> {
+        let (Merge { table, temporary, .. }, condition) = (merge, merge.condition(self.dialect()));
+        self.run(&format!("DELETE FROM {table} WHERE EXISTS (SELECT 1 FROM {temporary} AS staged WHERE {condition})"))
+    }
+
+    fn empty_temporary(&mut self, merge: &Merge) -> Outcome<()> {
+        self.run(&format!("{} {}", self.dialect().empty, merge.temporary))
     }
 
     /// Runs, for each row in order, the statement that it has chosen, with no round trip for each. Stops at the

@@ -30,7 +30,13 @@ pub fn take(
     }
     let readers =
         if session.freezes_by_table() && sources.iter().any(|own| may_read_others(own)) { 1 } else { readers };
-    Ok(match session.freeze(&tables, readers)? {
+    let frozen = session.freeze(&tables, readers)?;
+    Ok(hold(databases, session, frozen))
+}
+
+/// For as long as the result lasts, leases can be had by its name.
+pub fn hold(databases: &Databases, session: Box<dyn Session>, frozen: Frozen) -> Box<dyn Snapshot> {
+    match frozen {
         Frozen::Shared(token) => Box::new(Shared { session, token }),
         Frozen::Private(mut idle) => {
             idle.push(session);
@@ -40,7 +46,7 @@ pub fn take(
                 name,
             })
         }
-    })
+    }
 }
 
 /// Whether it has SQL that can name any table.
@@ -95,7 +101,7 @@ impl Drop for Private {
     }
 }
 
-fn lost() -> Error {
+pub fn lost() -> Error {
     Error::passing("the snapshot is lost")
 }
 

@@ -109,6 +109,13 @@ pub fn create(
         .ok_or_else(cut)
 }
 
+pub fn add_column(session: &mut dyn Session, table: &TableName, column: &Column) -> Result<()> {
+    let (dialect, kind) = (session.dialect(), session.type_for(column, false)?);
+    let added =
+        session.run(&format!("ALTER TABLE {} ADD {} {kind}", dialect.table(table), dialect.quote(&column.name)));
+    added.map_err(|failure| Error::from(failure).within(format!("cannot add `{}` to `{table}`", column.name)))
+}
+
 pub fn primary_key(session: &dyn Session, columns: &[Column], key: &[usize]) -> Option<String> {
     (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", session.dialect().list(key.iter().map(|&at| &columns[at]))))
 }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use rowpump_connector::{Encoder, Fault, Reader, Scan, Stage};
+pub use rowpump_connector::{pack, unpack};
 use rowpump_job::{self as job, Error, Result};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::csv::Grid;
@@ -138,14 +138,6 @@ impl Input {
     pub fn open(&self) -> Result<Arc<dyn Blob>> {
         self.store.open(&self.entry)
     }
-}
-
-pub fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
-    serde_json::to_vec(value).map_err(Error::environment)
-}
-
-pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    serde_json::from_slice(bytes).map_err(Error::internal)
 }
 
 /// For each declared column, its index among the file's.

@@ -6,12 +6,12 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray, UInt8Array};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
 use rowpump_connector::{
-    Bookmark, Databases, Fitting, Incoming, Intake, Load, Snapshot, Storage, Transaction, TransactionPlan,
+    Apply, Bookmark, Databases, Fitting, Incoming, Intake, Load, Snapshot, Storage, Transaction, TransactionPlan,
     arrow_failure, schema,
 };
 use rowpump_job::{self as job, Choice, DatabaseDestination, DatabaseSource, Effect, Listing, Result, TableName};
@@ -131,6 +131,19 @@ impl Transaction for Filing {
             write().map_err(arrow_failure)?;
         }
         Ok(file.flush()?)
+    }
+
+    /// The changes are filed as they come, like any other rows.
+    fn apply(&self, Apply { destinations, open, ignores, on_faults, .. }: Apply) -> Result<()> {
+        destinations.into_iter().try_for_each(|destination| {
+            let incoming = |rows: RecordBatch| Incoming { choices: UInt8Array::from_value(0, rows.num_rows()), rows };
+            self.load(Load {
+                destination,
+                batches: &mut open(destination)?.map(|rows| rows.map(incoming)),
+                ignores: &|code| ignores(destination, code),
+                on_faults: &mut |rows, faults| on_faults(destination, rows, faults),
+            })
+        })
     }
 
     fn finish(&self, _: &[(usize, Bookmark)]) -> Result<()> {

@@ -63,6 +63,9 @@ pub fn conform(
         (_, Some(digits @ ..6)) => cut_fraction(&shaped, &values, column, digits, faults)?,
         _ => values,
     };
+    if faults.len() == first_fault {
+        return Ok((shaped, values));
+    }
     // What rowpump's types cannot hold, the column still may.
     let shown = Renderer::new(field, array)?;
     let word = |fault: &Fault| {

@@ -1,5 +1,6 @@
 //! Writing all of a job's destinations in one database, in one transaction.
 
+mod apply;
 mod conform;
 mod lanes;
 pub mod ledger;
@@ -11,7 +12,7 @@ mod writer;
 use std::sync::Mutex;
 
 use arrow::datatypes::SchemaRef;
-use rowpump_connector::{self as connector, Bookmark, Load, Storage, TransactionPlan};
+use rowpump_connector::{self as connector, Apply, Bookmark, Load, Storage, TransactionPlan};
 use rowpump_job::{DatabaseDestination, Error, Expression, Result, TableName, WriteMode};
 
 use self::order::Relations;
@@ -56,7 +57,8 @@ pub fn examine(endpoint: &Endpoint, destination: &DatabaseDestination, schema: &
     scripts.try_for_each(|script| user_sql::check_stays_in_transaction(script, dialect))?;
     let found =
         session.as_mut().zip(destination.table()).map(|(session, (name, _))| tables::find(session.as_mut(), name));
-    let table = found.transpose()?.flatten();
+    let mut table = found.transpose()?.flatten();
+    table.iter_mut().for_each(|table| table.columns.extend(target::additions(destination, schema, table, dialect)));
     session.as_mut().zip(table.as_ref()).map(|(session, table)| session.check_destination(&table.name)).transpose()?;
     let (text_columns, json_columns) = match Target::new(destination, schema, table.as_ref(), dialect) {
         // The table may be another by the time that the rows come.
@@ -104,6 +106,8 @@ impl Transaction {
         // A table that is made for good must wait for the last word on its types.
         let must_wait = session.dialect().traits.ddl_commits && tables.contains(&Some(None));
         let relations = Relations::among(session.as_mut(), tables.into_iter().map(Option::flatten).collect())?;
+        // Changes wait for each other, across tables too.
+        let applies = plan.destinations.iter().any(|intake| intake.destination.applies());
         let open = Open {
             session,
             plan,
@@ -114,7 +118,7 @@ impl Transaction {
         };
         Ok(Self {
             order: relations.order().0,
-            can_stream: !must_wait && !relations.has_self_reference(),
+            can_stream: !must_wait && !applies && !relations.has_self_reference(),
             open: open.into(),
         })
     }
@@ -146,6 +150,13 @@ impl connector::Transaction for Transaction {
                 (load.destination, shadows.iter_mut().find(|shadow| shadow.destination == load.destination));
             let sessions = shadow.map_or(std::slice::from_mut(session), |shadow| &mut shadow.sessions);
             lanes::load(sessions, &targets[place], load, &format!("destination `{}`", plan.destinations[place].name))
+        })
+    }
+
+    fn apply(&self, apply: Apply) -> Result<()> {
+        self.advance(Stage::Loading, |open| {
+            let relations = open.relations()?;
+            apply::apply(open.session.as_mut(), &open.plan, &open.targets, &relations, apply)
         })
     }
 
@@ -181,17 +192,15 @@ impl Open {
         if !dialect.traits.ddl_commits {
             self.find_targets()?;
         }
-        let relations = Relations::among(
-            self.session.as_mut(),
-            self.targets.iter().map(|target| target.table().cloned()).collect(),
-        )?;
+        let relations = self.relations()?;
         let replaces = |place: usize| {
             self.plan.destinations[place].destination.table().is_some_and(|(_, write)| write == WriteMode::Replace)
                 && self.shadows.iter().all(|shadow| shadow.destination != place)
         };
         relations.clear(self.session.as_mut(), replaces)?;
-        let is_plain =
-            |own: &DatabaseDestination| own.table().is_some() && own.before_sql.is_empty() && own.after_sql.is_empty();
+        let is_plain = |own: &DatabaseDestination| {
+            own.table().is_some() && !own.applies() && own.before_sql.is_empty() && own.after_sql.is_empty()
+        };
         // A constraint that waits for the commit could not say which row it refuses.
         if relations.order().1
             && !relations.has_self_reference()
@@ -200,9 +209,16 @@ impl Open {
             self.session.check_at_once()?;
         }
         for (place, target) in self.targets.iter_mut().enumerate() {
+            if self.plan.destinations[place].destination.applies() {
+                continue;
+            }
             target.prepare(self.session.as_mut(), place, relations.refers_to_itself(place))?;
         }
         Ok(())
+    }
+
+    fn relations(&mut self) -> Result<Relations> {
+        Relations::among(self.session.as_mut(), self.targets.iter().map(|target| target.table().cloned()).collect())
     }
 
     fn find_targets(&mut self) -> Result<()> {
@@ -226,6 +242,12 @@ impl Open {
             |found: &Table| found.name.name == name.name || !names.any(|(other, _)| other.name == found.name.name);
         let mut table = tables::find(session, name)?.filter(is_own);
         table.iter().try_for_each(|table| session.check_destination(&table.name))?;
+        if let Some(found) = &mut table
+            && let added @ [_, ..] = &target::additions(destination, schema, found, dialect)[..]
+        {
+            added.iter().try_for_each(|column| tables::add_column(session, &found.name, column))?;
+            *found = tables::require(session, &found.name)?;
+        }
         if let Some((shadow, made)) = Shadow::make(session, &self.plan, place, table.as_ref())? {
             self.shadows.push(shadow);
             table = Some(made);

@@ -27,6 +27,11 @@ impl Relations {
         self.refers(destination, destination)
     }
 
+    /// Whether any table refers to this one.
+    pub fn has_children(&self, destination: usize) -> bool {
+        self.references.iter().any(|(_, parent)| Some(parent) == self.tables[destination].as_ref())
+    }
+
     pub fn has_self_reference(&self) -> bool {
         self.references.iter().any(|(child, parent)| child == parent)
     }
@@ -62,9 +67,9 @@ impl Relations {
             .collect();
         for (child, parent) in &others {
             if has_rows(session, child)? {
-                let advice = "replace both in one job, or use `write: upsert`";
+                let advice = "write both in one job, or use `write: upsert`";
                 return Err(Error::data(format!(
-                    "cannot replace `{parent}`, since `{child}` refers to its rows; {advice}"
+                    "cannot empty `{parent}`, since `{child}` refers to its rows; {advice}"
                 )));
             }
         }

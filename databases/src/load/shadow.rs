@@ -45,9 +45,7 @@ impl Shadow {
         let is_fit = match found {
             Some(_) => write == WriteMode::Replace,
             None => {
-                write != WriteMode::Upsert
-                    && !columns.is_empty()
-                    && columns.iter().all(|column| column.labels.is_empty())
+                !write.goes_by_key() && !columns.is_empty() && columns.iter().all(|column| column.labels.is_empty())
             }
         };
         let Some(shadows) = session.shadows().filter(|_| is_fit && !is_shared && !has_sql) else { return Ok(None) };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
-use rowpump_connector::{Fault, FaultCode, schema};
+use rowpump_connector::{Fault, FaultCode, arrow_failure, changes, schema};
 use rowpump_job::{DatabaseDestination, Effect, Name, Result, TableName, Type, WriteMode, find_column};
 
 use super::conform::conform;
@@ -24,6 +24,37 @@ pub struct Target {
     pub writer: Writer,
     /// Whether a refused row may only be waiting for its parent, further on among the same rows.
     pub tries_again: bool,
+    /// Whether its keys are the table's primary key, and whether it writes all of the table's columns.
+    pub has_primary_key: bool,
+    pub is_whole: bool,
+}
+
+/// The positions of the incoming columns that are the table's.
+fn written(destination: &DatabaseDestination, incoming: &Schema) -> Vec<usize> {
+    let is_written = |&at: &usize| !destination.applies() || !changes::is_control(incoming.field(at).name());
+    (0..incoming.fields().len()).filter(is_written).collect()
+}
+
+/// The columns that a table should be given, since its source has gained them.
+pub fn additions(
+    destination: &DatabaseDestination,
+    incoming: &Schema,
+    table: &Table,
+    dialect: &Dialect,
+) -> Vec<Column> {
+    let names: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
+    let fields = || written(destination, incoming).into_iter().map(|at| incoming.field(at));
+    // A column of the table's that gets nothing may be the same one, under another name.
+    let is_supplied = |at: usize| fields().any(|field| find_column(field.name(), &names) == Ok(at));
+    let has_no_spare = (0..names.len()).all(|at| is_supplied(at) || table.columns[at].filling != Filling::Null);
+    let is_added = |field: &&Field| {
+        names.iter().all(|name| name.to_lowercase() != field.name().to_lowercase())
+            && (field.metadata().contains_key(schema::ADDED) || (destination.applies() && has_no_spare))
+    };
+    fields()
+        .filter(is_added)
+        .map(|field| Column { is_required: false, ..Column::for_field(field, dialect.name) })
+        .collect()
 }
 
 /// The columns for a table that is missing, and the positions of its key.
@@ -32,6 +63,7 @@ pub fn new_table(
     incoming: &Schema,
     dialect: &Dialect,
 ) -> Result<(Vec<Column>, Vec<usize>)> {
+    let incoming = &incoming.project(&written(destination, incoming)).map_err(arrow_failure)?;
     let columns = incoming.fields().iter().map(|field| Column::for_field(field, dialect.name)).collect();
     let key = match &destination.effect {
         Effect::Table { keys, .. } if !keys.is_empty() => positions(keys, &schema::names(incoming))?,
@@ -76,7 +108,8 @@ impl Target {
             .map(|(_, name)| Column { name: name.clone(), kind: Kind::Any, ..Column::default() })
             .collect();
         let table = table.map(|table| table.name.clone());
-        Ok(Self { dialect, table, sources, columns, writer: Writer::Statements(statements), tries_again: false })
+        let (writer, (tries_again, has_primary_key, is_whole)) = (Writer::Statements(statements), Default::default());
+        Ok(Self { dialect, table, sources, columns, writer, tries_again, has_primary_key, is_whole })
     }
 
     fn of_table(
@@ -91,7 +124,8 @@ impl Target {
         let (table, refuse) = (found.unwrap_or(&planned), |cause: String| destination.at.problem(cause));
         let names: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
         let (mut sources, mut places) = (Vec::new(), Vec::new());
-        for (position, field) in incoming.fields().iter().enumerate() {
+        let kept = written(destination, incoming);
+        for (position, field) in kept.iter().map(|&at| (at, incoming.field(at))) {
             let place = find_column(field.name(), &names)
                 .map_err(|message| refuse(format!("the rows do not fit `{destination}`, in which {message}")))?;
             if places.contains(&place) {
@@ -110,22 +144,25 @@ impl Target {
             column.is_required && column.filling == Filling::Null && !places.contains(place)
         };
         // An upsert that only updates has no need of it.
-        if let Some((_, lacking)) =
-            table.columns.iter().enumerate().find(is_lacking).filter(|_| write != WriteMode::Upsert)
-        {
+        if let Some((_, lacking)) = table.columns.iter().enumerate().find(is_lacking).filter(|_| !write.goes_by_key()) {
             return Err(refuse(format!(
                 "`{destination}` needs a value for `{}`, and the rows have no such column",
                 lacking.name
             ))
             .into());
         }
-        let written = |position: &usize| sources.iter().position(|(own, _)| own == position);
+        let written = |&at: &usize| sources.iter().position(|&(own, _)| own == kept[at]);
         let own_key =
             table.key.iter().map(|key| places.iter().position(|place| place == key)).collect::<Option<Vec<_>>>();
-        let own_key = own_key.filter(|own| keys.is_empty() && !own.is_empty());
+        let primary_key = own_key.filter(|own| !own.is_empty());
+        let own_key = primary_key.clone().filter(|_| keys.is_empty());
         // The source's key says nothing about a table that has another.
-        let given = key.iter().map(written).collect::<Option<_>>().filter(|_| !keys.is_empty() || table.key.is_empty());
+        let is_meant = !keys.is_empty() || table.key.is_empty() || write == WriteMode::Apply;
+        let given = key.iter().map(written).collect::<Option<_>>().filter(|_| is_meant);
         let key = own_key.or(given).unwrap_or_default();
+        let has_primary_key = primary_key.is_some_and(|own| own == key);
+        let is_whole =
+            (0..names.len()).all(|at| places.contains(&at) || table.columns[at].filling == Filling::Computed);
         let quoted = dialect.table(&table.name);
         let writer = match write {
             WriteMode::Upsert if key.is_empty() => {
@@ -134,16 +171,42 @@ impl Target {
                 )
                 .into());
             }
-            WriteMode::Upsert => Writer::Merge { table: quoted, temporary: String::new(), keys: key },
+            WriteMode::Upsert | WriteMode::Apply => {
+                Writer::Merge { table: quoted, temporary: String::new(), keys: key }
+            }
             _ => Writer::Insert { table: quoted },
         };
         let columns = places.iter().map(|&place| table.columns[place].clone()).collect();
         let sources = if found.is_some() { sources } else { Vec::new() };
-        Ok(Self { dialect, table: found.map(|table| table.name.clone()), sources, columns, writer, tries_again: false })
+        let table = found.map(|table| table.name.clone());
+        Ok(Self { dialect, table, sources, columns, writer, tries_again: false, has_primary_key, is_whole })
     }
 
     pub fn table(&self) -> Option<&TableName> {
         self.table.as_ref()
+    }
+
+    /// The positions of its keys among its columns.
+    pub fn keys(&self) -> &[usize] {
+        if let Writer::Merge { keys, .. } = &self.writer { keys } else { &[] }
+    }
+
+    /// The position of the incoming column that one of its own is written from.
+    pub fn source_of(&self, column: usize) -> usize {
+        self.sources[column].0
+    }
+
+    /// For rows that have only some of its columns, its keys among them.
+    pub fn narrowed(&self, columns: &[usize]) -> Self {
+        let keys = self.keys().iter().filter_map(|key| columns.iter().position(|own| own == key)).collect();
+        let table = self.table.as_ref().map(|table| self.dialect.table(table)).unwrap_or_default();
+        Self {
+            table: self.table.clone(),
+            sources: columns.iter().enumerate().map(|(at, &own)| (at, self.sources[own].1.clone())).collect(),
+            columns: columns.iter().map(|&own| self.columns[own].clone()).collect(),
+            writer: Writer::Merge { table, temporary: String::new(), keys },
+            ..*self
+        }
     }
 
     /// The incoming columns that an existing table stores as text.
@@ -187,7 +250,7 @@ impl Target {
             conform(rows.schema_ref().field(*position), rows.column(*position), column, self.dialect, &mut faults)
         });
         let (fields, columns): (Vec<Field>, Vec<_>) = columns.collect::<Result<_>>()?;
-        for &key in if let Writer::Merge { keys, .. } = &self.writer { &keys[..] } else { &[] } {
+        for &key in self.keys() {
             let fault = |row| Fault {
                 row,
                 code: FaultCode::Null,

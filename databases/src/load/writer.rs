@@ -1,10 +1,9 @@
 //! Sends rows, and finds those among them that the database refuses.
 
-use std::collections::HashSet;
-
-use arrow::array::{BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::row::{RowConverter, SortField};
+use arrow::row::{RowConverter, Rows, SortField};
+use hashbrown::HashSet;
 use rowpump_connector::{Fault, FaultCode, arrow_failure};
 use rowpump_job::{Error, Result};
 
@@ -12,7 +11,7 @@ use crate::column::Column;
 use crate::session::{Failure, Merge, Outcome, Session, Statement};
 
 /// After a refusal, this many times fewer rows are tried at once. After a success, twice as many.
-const BACK_OFF: usize = 8;
+pub const BACK_OFF: usize = 8;
 
 /// Tables are quoted.
 pub enum Writer {
@@ -37,8 +36,8 @@ impl Writer {
             Self::Merge { table, temporary, keys } => {
                 session.insert(temporary, columns, &last_of_each_key(rows, keys)?)?;
                 check_distinct(session, temporary, keys.iter().map(|&key| &columns[key]))?;
-                session.merge(&Merge { table, temporary, columns, keys })?;
-                session.run(&format!("{} {temporary}", session.dialect().empty))
+                let merge = Merge { table, temporary, columns, keys };
+                session.merge(&merge).and_then(|()| session.empty_temporary(&merge))
             }
         }
     }
@@ -78,7 +77,7 @@ impl Writer {
 }
 
 /// Keys that differ can be equal to the database, and then only rows that come apart keep their order.
-fn check_distinct<'a>(
+pub fn check_distinct<'a>(
     session: &mut dyn Session,
     table: &str,
     keys: impl Iterator<Item = &'a Column> + Clone,
@@ -92,14 +91,18 @@ fn check_distinct<'a>(
     }
 }
 
+/// Bytes for each row, which are equal if its values are.
+pub fn as_bytes(columns: &[ArrayRef]) -> Result<Rows> {
+    let converter =
+        RowConverter::new(columns.iter().map(|column| SortField::new(column.data_type().clone())).collect());
+    converter.and_then(|converter| converter.convert_columns(columns)).map_err(arrow_failure)
+}
+
 fn last_of_each_key(rows: &RecordBatch, keys: &[usize]) -> Result<RecordBatch> {
     if keys.is_empty() {
         return Ok(rows.clone());
     }
-    let columns: Vec<_> = keys.iter().map(|&key| rows.column(key).clone()).collect();
-    let converter =
-        RowConverter::new(columns.iter().map(|column| SortField::new(column.data_type().clone())).collect());
-    let keys = converter.and_then(|converter| converter.convert_columns(&columns)).map_err(arrow_failure)?;
+    let keys = as_bytes(&keys.iter().map(|&key| rows.column(key).clone()).collect::<Vec<_>>())?;
     let mut later = HashSet::with_capacity(rows.num_rows());
     let mut is_last: Vec<bool> = keys.iter().rev().map(|key| later.insert(key)).collect();
     is_last.reverse();

@@ -99,7 +99,7 @@ impl Writing for MySql {
     }
 
     fn merge(&mut self, merge: &Merge) -> Outcome<()> {
-        let (Merge { table, temporary, columns, .. }, condition) = (merge, merge.condition(&DIALECT));
+        let (Merge { table, temporary, .. }, condition) = (merge, merge.condition(&DIALECT));
         let changes: Vec<String> =
             merge.changed(&DIALECT).iter().map(|name| format!("{table}.{name} = staged.{name}")).collect();
         if !changes.is_empty() {
@@ -114,6 +114,15 @@ impl Writing for MySql {
                 return Err(failure);
             }
         }
+        Ok(())
+    }
+
+    fn delete(&mut self, merge: &Merge) -> Outcome<()> {
+        let (Merge { table, temporary, .. }, condition) = (merge, merge.condition(&DIALECT));
+        self.run(&format!("DELETE {table} FROM {table} JOIN {temporary} AS staged ON {condition}"))
+    }
+
+    fn empty_temporary(&mut self, Merge { table, temporary, columns, .. }: &Merge) -> Outcome<()> {
         // TRUNCATE would commit, and deleted rows stay in the way of each scan until the transaction ends.
         self.run(&format!(
             "DROP TEMPORARY TABLE {temporary}; CREATE TEMPORARY TABLE {temporary} AS SELECT {} FROM {table} WHERE 1 = 0",

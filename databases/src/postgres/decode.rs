@@ -10,6 +10,7 @@ use rowpump_connector::{arrow_failure, schema, special};
 use rowpump_job::{Error, Result, Type};
 
 use super::{EPOCH_DAYS, EPOCH_MICROS, numeric};
+use crate::changes::next_value;
 use crate::column::{Column, Kind};
 use crate::session::{Fetched, Odd};
 
@@ -39,16 +40,6 @@ pub struct Decoder {
     nulls: Vec<usize>,
     odd: Vec<Odd>,
     items: Option<Box<Decoder>>,
-}
-
-/// Takes a length and that many bytes off the front. The outer `None` is for too few.
-#[inline(always)]
-pub fn next_value<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    let (length, after) = rest.split_first_chunk()?;
-    let length = usize::try_from(i32::from_be_bytes(*length)).ok();
-    let value;
-    (value, *rest) = after.split_at_checked(length.unwrap_or(0))?;
-    Some(length.map(|_| value))
 }
 
 impl Decoder {
@@ -99,6 +90,11 @@ impl Decoder {
         }
         each!(Shape::Four => Shape::Four, Shape::Eight => Shape::Eight, Shape::Date => Shape::Date, Shape::Bytes => Shape::Bytes,
               Shape::Numeric(scale) => Shape::Numeric(scale), other => other)
+    }
+
+    /// Takes one value.
+    pub fn put(&mut self, value: Option<&[u8]>) -> Option<()> {
+        self.push(self.shape, value)
     }
 
     #[inline(always)]

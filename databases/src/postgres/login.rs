@@ -25,7 +25,7 @@ use crate::endpoint::Server;
 const PORT: u16 = 5432;
 const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(30);
 
-pub fn log_in(server: &Server) -> Result<Wire> {
+pub fn log_in(server: &Server, options: &[(&str, &str)]) -> Result<Wire> {
     let runtime = blocking::runtime()?;
     let socket = runtime.block_on(async { tokio::time::timeout(server.timeout, reach(server)).await });
     let mut wire = Wire::new(runtime, socket.map_err(|_| Error::passing("it does not answer"))??);
@@ -36,7 +36,7 @@ pub fn log_in(server: &Server) -> Result<Wire> {
         ("client_encoding", "UTF8"),
         ("application_name", "rowpump"),
     ];
-    let mut next = Some(request(|bytes| frontend::startup_message(settings, bytes))?);
+    let mut next = Some(request(|bytes| frontend::startup_message(settings.iter().chain(options).copied(), bytes))?);
     let mut login = Login { user: &user, password: server.password.as_deref(), scram: None };
     while let Some(message) = next.take() {
         wire.exchange([message], Some(server.timeout), |heard| {

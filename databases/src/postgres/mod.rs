@@ -3,8 +3,10 @@
 mod catalog;
 mod decode;
 mod encode;
+mod log;
 mod login;
 mod numeric;
+mod pgoutput;
 mod read;
 mod shadows;
 mod wire;
@@ -59,8 +61,12 @@ pub fn connect(server: &Server) -> Result<Box<dyn Session>> {
 
 impl Postgres {
     fn connect(server: &Server) -> Result<Self> {
-        let mut session =
-            Self { wire: login::log_in(server)?, prepared: Vec::new(), server: server.clone(), tag: String::new() };
+        Self::connect_with(server, &[])
+    }
+
+    fn connect_with(server: &Server, options: &[(&str, &str)]) -> Result<Self> {
+        let wire = login::log_in(server, options)?;
+        let mut session = Self { wire, prepared: Vec::new(), server: server.clone(), tag: String::new() };
         session.run(SETTINGS)?;
         Ok(session)
     }

@@ -9,6 +9,7 @@ use super::decode::Decoder;
 use super::encode::BINARY_TRAILER;
 use super::wire::{Heard, request};
 use super::{DIALECT, Postgres, literal};
+use crate::changes::Log;
 use crate::column::{Column, Kind, Table};
 use crate::session::{BATCH_BYTES, BATCH_ROWS, Fetched, Form, Frozen, Link, Reading, Select};
 use crate::source::splits;
@@ -22,10 +23,10 @@ const SCANS_PAGES_SINCE: u32 = 14_00_00;
 /// A signature, flags, and the size of an extension that is empty.
 const COPY_HEADER_BYTES: usize = 19;
 /// Rows are decoded a column at a time, so many that they stay in the nearest cache.
-const ROWS_AT_ONCE: usize = 128;
-const DAMAGED: &str = "the rows are not as they were described; has the table changed?";
+pub const ROWS_AT_ONCE: usize = 128;
+pub const DAMAGED: &str = "the rows are not as they were described; has the table changed?";
 
-fn is_binary(column: &Column, form: Form) -> bool {
+pub fn is_binary(column: &Column, form: Form) -> bool {
     matches!(
         (column.kind, form),
         (Kind::Plain(Type::Text | Type::Varchar(_) | Type::Json), _)
@@ -34,13 +35,32 @@ fn is_binary(column: &Column, form: Form) -> bool {
     )
 }
 
+/// What to select for a value, so that it comes in binary or else as text.
+pub fn expression(column: &Column, form: Form, name: String) -> String {
+    match column.kind {
+        _ if is_binary(column, form) => name,
+        Kind::Plain(Type::Binary) => format!("'0x' || encode({name}, 'hex')"),
+        // Whatever the server's zone, since positions have fingerprints of this.
+        Kind::Plain(Type::TimestampTz) => {
+            format!("CASE WHEN isfinite({name}) THEN ({name} AT TIME ZONE 'UTC')::text || '+00' ELSE {name}::text END")
+        }
+        // A cast is not always the text that the type reads back.
+        Kind::Other => format!("CASE WHEN num_nulls({name}) = 0 THEN format('%s', {name}) END"),
+        _ => format!("{name}::text"),
+    }
+}
+
+pub fn decoder((column, form): &(Column, Form)) -> Decoder {
+    if is_binary(column, *form) { Decoder::of(column) } else { Decoder::text() }
+}
+
 fn reader_tag(token: &str) -> String {
     literal(&format!("rowpump reads {token}"))
 }
 
-impl Reading for Postgres {
-    /// A table that was emptied or rewritten after the snapshot would read as empty, so the locks come first.
-    fn freeze(&mut self, tables: &[TableName], _: usize) -> Result<Frozen> {
+impl Postgres {
+    /// `import` is a statement that gives the transaction its snapshot, if it is not to take its own.
+    pub(super) fn lock_and_export(&mut self, tables: &[TableName], import: &str) -> Result<Frozen> {
         let oids: Vec<String> = tables.iter().map(oid).chain(["NULL::regclass".into()]).collect();
         let lockable = self.ask_one(&format!(
             "SELECT string_agg(oid::regclass::text, ', ') FROM pg_class \
@@ -49,7 +69,14 @@ impl Reading for Postgres {
         ))?;
         let lock =
             lockable.get(0).map(|tables| format!("LOCK TABLE {tables} IN ACCESS SHARE MODE;")).unwrap_or_default();
-        Ok(Frozen::Shared(self.ask_one(&format!("{BEGIN}; {lock} SELECT pg_export_snapshot()"))?.text(0)))
+        Ok(Frozen::Shared(self.ask_one(&format!("{BEGIN}; {lock} {import} SELECT pg_export_snapshot()"))?.text(0)))
+    }
+}
+
+impl Reading for Postgres {
+    /// A table that was emptied or rewritten after the snapshot would read as empty, so the locks come first.
+    fn freeze(&mut self, tables: &[TableName], _: usize) -> Result<Frozen> {
+        self.lock_and_export(tables, "")
     }
 
     fn join(&mut self, token: &str) -> Result<()> {
@@ -98,23 +125,12 @@ impl Reading for Postgres {
         }))
     }
 
+    fn log(&mut self) -> Option<&mut dyn Log> {
+        Some(self)
+    }
+
     fn read(&mut self, select: &Select, emit: &mut dyn FnMut(Vec<Fetched>) -> bool) -> Result<()> {
-        let sql = select.sql(&DIALECT, |column, form, name| match column.kind {
-            _ if is_binary(column, form) => name,
-            Kind::Plain(Type::Binary) => format!("'0x' || encode({name}, 'hex')"),
-            // Whatever the server's zone, since positions have fingerprints of this.
-            Kind::Plain(Type::TimestampTz) => {
-                format!(
-                    "CASE WHEN isfinite({name}) THEN ({name} AT TIME ZONE 'UTC')::text || '+00' ELSE {name}::text END"
-                )
-            }
-            // A cast is not always the text that the type reads back.
-            Kind::Other => format!("CASE WHEN num_nulls({name}) = 0 THEN format('%s', {name}) END"),
-            _ => format!("{name}::text"),
-        });
-        let decoder = |(column, form): &(Column, Form)| {
-            if is_binary(column, *form) { Decoder::of(column) } else { Decoder::text() }
-        };
+        let sql = select.sql(&DIALECT, expression);
         let decoders: Vec<Decoder> = select.columns.iter().map(decoder).collect();
         // So that two runs give the rows in the same order.
         let settings = "SET synchronize_seqscans = off; SET max_parallel_workers_per_gather = 0";

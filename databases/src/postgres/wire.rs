@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use fallible_iterator::FallibleIterator;
-use postgres_protocol::message::backend::{COPY_DATA_TAG, ErrorResponseBody, Message};
+use postgres_protocol::message::backend::{COPY_DATA_TAG, COPY_OUT_RESPONSE_TAG, ErrorResponseBody, Message};
 use postgres_protocol::message::frontend;
 use rowpump_job::{Error, ErrorKind};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
@@ -17,6 +17,7 @@ use tokio::runtime::Runtime;
 
 use crate::session::{Failure, Outcome};
 
+const COPY_BOTH_RESPONSE_TAG: u8 = b'W';
 const READ_BYTES: usize = 256 << 10;
 /// The server sends this much at a time while it has more to say.
 const SERVER_BUFFER_BYTES: usize = 8 << 10;
@@ -30,6 +31,8 @@ pub struct Wire {
     reader: ReadHalf<Box<dyn Socket>>,
     writer: WriteHalf<Box<dyn Socket>>,
     received: BytesMut,
+    /// The first error since the server was last ready.
+    refusal: Option<Failure>,
     runtime: Runtime,
 }
 
@@ -60,7 +63,7 @@ pub fn lost(error: io::Error) -> Failure {
 impl Wire {
     pub fn new(runtime: Runtime, socket: Box<dyn Socket>) -> Self {
         let (reader, writer) = tokio::io::split(socket);
-        Self { reader, writer, received: BytesMut::new(), runtime }
+        Self { reader, writer, received: BytesMut::new(), refusal: None, runtime }
     }
 
     /// Sends requests while it passes on the answers, until the server is ready for more or `hear` has had enough.
@@ -69,9 +72,20 @@ impl Wire {
         &mut self,
         requests: impl IntoIterator<Item = impl AsRef<[u8]>>,
         patience: Option<Duration>,
-        mut hear: impl FnMut(Heard) -> Outcome<bool>,
+        hear: impl FnMut(Heard) -> Outcome<bool>,
     ) -> Outcome<()> {
-        let (Self { reader, writer, received, runtime }, is_over) = (self, Cell::new(false));
+        let ended = self.exchange_for(requests, patience.unwrap_or(Duration::MAX), hear);
+        ended.unwrap_or_else(|| Err(Error::passing("it does not answer").into()))
+    }
+
+    /// `None` if it has not ended in that time. Another call goes on from there.
+    pub fn exchange_for(
+        &mut self,
+        requests: impl IntoIterator<Item = impl AsRef<[u8]>>,
+        time: Duration,
+        mut hear: impl FnMut(Heard) -> Outcome<bool>,
+    ) -> Option<Outcome<()>> {
+        let (Self { reader, writer, received, refusal, runtime }, is_over) = (self, Cell::new(false));
         let send = async {
             for request in requests.into_iter().take_while(|_| !is_over.get()) {
                 writer.write_all(request.as_ref()).await?;
@@ -79,9 +93,8 @@ impl Wire {
             writer.flush().await
         };
         let listen = async {
-            let mut refusal = None;
             let outcome = loop {
-                match pass_on(received, &mut refusal, &mut hear) {
+                match pass_on(received, refusal, &mut hear) {
                     Ok(true) => received.reserve(READ_BYTES),
                     ended => break ended.map(drop),
                 }
@@ -94,12 +107,11 @@ impl Wire {
                 }
             };
             is_over.set(true);
-            refusal.map_or(outcome, Err)
+            refusal.take().map_or(outcome, Err)
         };
         runtime.block_on(async {
-            let both = tokio::time::timeout(patience.unwrap_or(Duration::MAX), futures::future::join(send, listen));
-            let (sent, heard) = both.await.map_err(|_| Error::passing("it does not answer"))?;
-            heard.and(sent.map_err(lost))
+            let (sent, heard) = tokio::time::timeout(time, futures::future::join(send, listen)).await.ok()?;
+            Some(heard.and(sent.map_err(lost)))
         })
     }
 }
@@ -124,6 +136,10 @@ fn pass_on(
             return Ok(false);
         }
         received.advance(taken);
+        // The library lacks the start of a COPY that goes both ways, which is spelled as that of any other.
+        if received.first() == Some(&COPY_BOTH_RESPONSE_TAG) {
+            received[0] = COPY_OUT_RESPONSE_TAG;
+        }
         match Message::parse(received).map_err(lost)? {
             None => return Ok(true),
             Some(Message::ReadyForQuery(_)) => return Ok(false),
@@ -151,9 +167,9 @@ fn failure(error: &ErrorResponseBody) -> Failure {
             |context: String| Some(context.lines().last()?.split_once(", column ")?.1.split(": ").next()?.into());
         return Failure::Refused { message, column: field(b'c').or_else(|| field(b'W').and_then(of_copy)) };
     }
-    // Links, deadlocks and conflicts, restarts, too many sessions, and locks.
+    // Links, deadlocks and conflicts, restarts, too many sessions, and locks on tables and slots.
     Error::new(
-        if is(&["08", "40", "57P", "53300", "55P03"]) { ErrorKind::Passing } else { ErrorKind::Environment },
+        if is(&["08", "40", "57P", "53300", "55P03", "55006"]) { ErrorKind::Passing } else { ErrorKind::Environment },
         message,
     )
     .into()

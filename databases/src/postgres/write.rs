@@ -42,7 +42,7 @@ impl Postgres {
     }
 
     /// Returns its name.
-    fn prepare(&mut self, sql: &str) -> Outcome<String> {
+    pub(super) fn prepare(&mut self, sql: &str) -> Outcome<String> {
         let known = self.prepared.iter().position(|known| known == sql);
         let name = known.unwrap_or(self.prepared.len()).to_string();
         if known.is_none() {

@@ -1,17 +1,16 @@
 //! A table or a query as a source.
 
-mod batch;
-mod cursor;
-mod reader;
+pub mod batch;
+pub mod cursor;
+pub mod reader;
 pub mod splits;
 
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use rowpump_connector::values::Reading;
-use rowpump_connector::{self as connector, Description, Outset, Scan, Split, schema};
-use rowpump_job::{self as job, DatabaseSource, Error, ErrorKind, Relation, Result, Type, find_column};
-use serde::de::DeserializeOwned;
+use rowpump_connector::{self as connector, Description, Outset, Scan, Split, pack, schema, unpack};
+use rowpump_job::{self as job, DatabaseSource, ErrorKind, Relation, Result, Type, find_column};
 use serde::{Deserialize, Serialize};
 
 use self::batch::Shaping;
@@ -31,32 +30,24 @@ pub struct Source {
 #[derive(Serialize, Deserialize)]
 pub struct Layout {
     /// The name of its dialect.
-    database: String,
-    columns: Vec<Column>,
+    pub database: String,
+    pub columns: Vec<Column>,
     /// The positions of the primary key's.
-    key: Vec<usize>,
-    from: String,
-    query: Option<String>,
-    condition: Option<String>,
+    pub key: Vec<usize>,
+    pub from: String,
+    pub query: Option<String>,
+    pub condition: Option<String>,
 }
 
 /// What one split reads.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Part {
-    condition: Option<String>,
+    pub condition: Option<String>,
     /// Whether an earlier run has loaded some of its rows.
-    is_in_window: bool,
+    pub is_in_window: bool,
     /// As messages name it.
-    label: String,
-    size: u64,
-}
-
-fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
-    serde_json::to_vec(value).map_err(Error::internal)
-}
-
-fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    serde_json::from_slice(bytes).map_err(Error::internal)
+    pub label: String,
+    pub size: u64,
 }
 
 impl Layout {
@@ -72,7 +63,7 @@ impl Layout {
 }
 
 impl Source {
-    fn lease(&self) -> Result<Lease> {
+    pub fn lease(&self) -> Result<Lease> {
         Lease::of(&self.databases, &self.spec.connection, self.outset.snapshot.as_deref())
     }
 
@@ -121,7 +112,7 @@ impl Source {
     }
 
     /// Each column's field, and how the job has declared it.
-    fn fields(&self, layout: &Layout) -> Result<Vec<(Field, Option<Reading>)>> {
+    pub fn fields(&self, layout: &Layout) -> Result<Vec<(Field, Option<Reading>)>> {
         let field = |(position, (column, reading)): (usize, (&Column, Option<Reading>))| {
             let mut field =
                 reading.as_ref().map_or_else(|| column.field(&layout.database), |reading| Ok(reading.field()))?;
@@ -132,6 +123,31 @@ impl Source {
             Ok((field, reading))
         };
         layout.columns.iter().zip(self.readings(layout)?).enumerate().map(field).collect()
+    }
+
+    /// What to ask the database for, and how to make the job's columns of that.
+    pub fn selection(&self, layout: &Layout, part: &Part, scan: &Scan) -> Result<(Select, Vec<Shaping>)> {
+        let (mut select, mut shapings) = (layout.select(), Vec::new());
+        select.conditions.extend(part.condition.clone());
+        select.bare = layout.query.clone().filter(|_| select.conditions.is_empty());
+        if layout.query.is_none() && self.spec.rows != job::Source::ALL_ROWS {
+            select.order = layout.key.iter().map(|&at| layout.columns[at].clone()).collect();
+            select.limit = Some(scan.rows.end).filter(|&end| end < i64::MAX as u64);
+        }
+        for (position, (column, (field, reading))) in layout.columns.iter().zip(self.fields(layout)?).enumerate() {
+            let is = |flags: &[bool]| flags.get(position) == Some(&true);
+            // Rows cannot be counted without a column.
+            let is_wanted =
+                !is(&scan.unused) || select.bare.is_some() || (position == 0 && !scan.unused.contains(&false));
+            let (form, field) = match reading {
+                Some(_) => (Form::Text, field),
+                None if is(&scan.verbatim) => (Form::Verbatim, schema::verbatim(&field)),
+                None => (Form::Typed, field),
+            };
+            select.columns.extend(is_wanted.then(|| (column.clone(), form)));
+            shapings.push(Shaping::new(column, field, reading, form, is_wanted));
+        }
+        Ok((select, shapings))
     }
 
     fn describe_with(&self, session: &mut dyn Session, threads: usize) -> Result<Description> {
@@ -203,28 +219,11 @@ impl connector::Source for Source {
 
     fn read(&self, scan: Scan) -> Result<Box<dyn connector::Reader>> {
         let (layout, part): (Layout, Part) = (unpack(scan.layout)?, unpack(scan.split)?);
-        let (mut select, mut shapings) = (layout.select(), Vec::new());
-        select.conditions.extend(part.condition.clone());
-        select.bare = layout.query.clone().filter(|_| select.conditions.is_empty());
-        if layout.query.is_none() && self.spec.rows != job::Source::ALL_ROWS {
-            select.order = layout.key.iter().map(|&at| layout.columns[at].clone()).collect();
-            select.limit = Some(scan.rows.end).filter(|&end| end < i64::MAX as u64);
-        }
-        for (position, (column, (field, reading))) in layout.columns.iter().zip(self.fields(&layout)?).enumerate() {
-            let is = |flags: &[bool]| flags.get(position) == Some(&true);
-            // Rows cannot be counted without a column.
-            let is_wanted =
-                !is(&scan.unused) || select.bare.is_some() || (position == 0 && !scan.unused.contains(&false));
-            let (form, field) = match reading {
-                Some(_) => (Form::Text, field),
-                None if is(&scan.verbatim) => (Form::Verbatim, schema::verbatim(&field)),
-                None => (Form::Typed, field),
-            };
-            select.columns.extend(is_wanted.then(|| (column.clone(), form)));
-            shapings.push(Shaping::new(column, field, reading, form, is_wanted));
-        }
+        let (mut select, shapings) = self.selection(&layout, &part, &scan)?;
         let seen = part.is_in_window.then(|| cursor::Seen::at(&self.outset, &layout, &mut select)).transpose()?;
-        Ok(Box::new(reader::Reader::start(self.lease()?, select, shapings, seen, part, scan.rows)?))
+        let lease = self.lease()?;
+        let fetch = move |emit: reader::Emit| lease.with(|session| session.read(&select, emit));
+        Ok(Box::new(reader::Reader::start(fetch, shapings, seen, part, scan.rows)?))
     }
 
     fn next_position(&self, layout: &[u8], advance: &[u8]) -> Result<String> {

@@ -14,10 +14,12 @@ use rowpump_job::{Error, Result, catch_panic};
 use super::Part;
 use super::batch::Shaping;
 use super::cursor::Seen;
-use crate::session::{Fetched, Select};
-use crate::snapshot::Lease;
+use crate::session::Fetched;
 
 const BATCHES_AHEAD: usize = 2;
+
+/// Takes a batch, and says whether more are wanted.
+pub type Emit<'a> = &'a mut dyn FnMut(Vec<Fetched>) -> bool;
 
 pub struct Reader {
     /// `None` marks the end, so that a thread that has died does not pass for one that has finished.
@@ -36,8 +38,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn start(
-        lease: Lease,
-        select: Select,
+        fetch: impl FnOnce(Emit) -> Result<()> + Send + 'static,
         shapings: Vec<Shaping>,
         seen: Option<Seen>,
         part: Part,
@@ -46,8 +47,7 @@ impl Reader {
         let (sender, batches) = sync_channel(BATCHES_AHEAD);
         // It ends when the result does, or soon after the reader has gone.
         std::thread::Builder::new().name("fetch".into()).spawn(move || {
-            let fetch =
-                || lease.with(|session| session.read(&select, &mut |batch| sender.send(Ok(Some(batch))).is_ok()));
+            let fetch = || fetch(&mut |batch| sender.send(Ok(Some(batch))).is_ok());
             sender.send(catch_panic(fetch, Error::internal).map(|()| None)).ok();
         })?;
         let schema = schema::nullable(&Schema::new(shapings.iter().map(|own| own.field.clone()).collect::<Fields>()));

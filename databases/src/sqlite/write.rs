@@ -10,7 +10,7 @@ use rusqlite::types::ValueRef;
 use super::catalog::{self, MOST_DIGITS};
 use super::{DIALECT, Sqlite, failure, read, tagged};
 use crate::column::{Column, Kind};
-use crate::session::{Failure, Outcome, Statement, Writing};
+use crate::session::{Failure, Link, Merge, Outcome, Statement, Writing};
 use crate::spelling::spell;
 
 /// Starting and ending a statement costs about as much as a row does.
@@ -161,6 +161,12 @@ impl Writing for Sqlite {
             }
         }
         Ok(())
+    }
+
+    /// Only this form goes by the table's index.
+    fn delete(&mut self, Merge { table, temporary, columns, keys }: &Merge) -> Outcome<()> {
+        let keys = DIALECT.list(keys.iter().map(|&key| &columns[key]));
+        self.run(&format!("DELETE FROM {table} WHERE ({keys}) IN (SELECT {keys} FROM {temporary})"))
     }
 
     fn execute(&mut self, statements: &[Option<Statement>], choices: &[u8], batch: &RecordBatch) -> Outcome<()> {

@@ -56,6 +56,11 @@ impl Source {
         self.database().filter(|own| matches!(own.relation, Relation::Table(_))).zip(self.cdc.as_ref())
     }
 
+    /// The sources that have the same number are read at one instant.
+    pub fn snapshot_number(&self) -> Option<u32> {
+        self.database().map(|own| 2 * own.connection.number as u32 + u32::from(self.log().is_some()))
+    }
+
     /// Whether none of its changes can go on before all have been seen, to be put in order or netted.
     pub fn waits_for_changes(&self) -> bool {
         self.cdc.as_ref().is_some_and(|cdc| cdc.mode.is_net() || self.log().is_none())

@@ -138,6 +138,12 @@ pub enum WriteMode {
     Apply,
 }
 
+impl WriteMode {
+    pub fn goes_by_key(self) -> bool {
+        matches!(self, Self::Upsert | Self::Apply)
+    }
+}
+
 /// Which of a destination's `queries` a row goes to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Choice {

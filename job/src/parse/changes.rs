@@ -64,6 +64,9 @@ impl Reader {
         let has_query = is_after(|kind| matches!(kind, StepKind::Sql(_)));
         let cause = match destination.database().and_then(DatabaseDestination::table) {
             Some((_, WriteMode::Apply)) if has_query => "`sql` makes new rows, which have no order to be applied in",
+            Some((_, WriteMode::Apply)) if are_changes().count() > 1 && are_changes().any(|is| is) => {
+                "each source's changes have an order of their own; read them as one, by a glob, or give each a set"
+            }
             Some((_, WriteMode::Apply))
                 if !is_after(|kind| matches!(kind, StepKind::CdcSplit))
                     && (are_changes().next().is_none() || !are_changes().all(|is| is)) =>
