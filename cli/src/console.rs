@@ -41,8 +41,9 @@ impl Console {
         writeln!(std::io::stderr(), "{text}").ok();
     }
 
+    /// They hold names from files, which a terminal must not obey.
     pub fn warn(&self, warnings: &[String]) {
-        warnings.iter().for_each(|warning| self.note(&format!("warning: {warning}")));
+        warnings.iter().for_each(|warning| self.note(&format!("warning: {}", warning.replace(char::is_control, " "))));
     }
 
     pub fn fail(&self, error: &Error) -> Exit {

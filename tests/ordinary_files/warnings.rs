@@ -24,6 +24,8 @@ fn a_value_that_makes_text_of_numbers_is_named_and_no_row_is_dropped() {
         ("a,b\nx,$1.50\ny,-$2\n", "line 2 has '$1.50'; for a number", "columns: {b: text}"),
         ("a,b\nx,1 kg\ny,2%\n", "line 2 has '1 kg'; for a number", "columns: {b: text}"),
         ("a,b\nx,1\ny,#DIV/0!\nz,3\n", "line 3 has '#DIV/0!'", "csv: {null_text: '#DIV/0!'}"),
+        ("a,b\nx,NULL\ny,NULL\nz,3\n", "'NULL'; if that means NULL", "csv: {null_text: 'NULL'}"),
+        ("a,2026\nx,1\n", "its header looks like the rows", "csv: {skip_rows: 0}"),
         (&late, "line 3002 has 'n/a'", "csv: {null_text: n/a}"),
         ("a,b\nx,1\ny,2\nTotal:,3\n,\n", "the last row begins with 'Total:'", "last_row: 2"),
     ] {

@@ -75,6 +75,7 @@ impl Layout {
         layout.quotes_all = grid == Grid::Sheet
             || (!rows.is_empty()
                 && fields.all(|(start, end)| start < end && Some(blocks.bytes[start]) == syntax.quote()));
+        let is_header_assumed = header.is_some() && source.file.csv.skip_rows.is_none();
         let names = match (header, rows.first()) {
             _ if grid == Grid::Fixed => source.file.widths.iter().map(|width| width.column.text.clone()).collect(),
             (Some(header), _) => header_names(header, &source.file.csv, &file.name)?,
@@ -105,6 +106,11 @@ impl Layout {
         }
         layout.take_impressions(source, blocks, &file.name);
         layout.findings = opening.findings;
+        if is_header_assumed && layout.has_values_for_names(source) {
+            let text = "its header looks like the rows under it; if it is one of them, set `header: false` under `csv`, \
+                        and if not, `skip_rows: 0`";
+            layout.findings.push(Finding::on(&file.name, text.into(), true));
+        }
         let notes = [vec![layout.description(source)], opening.decoding.notes].concat();
         Ok(Some((layout, notes)))
     }
@@ -149,6 +155,13 @@ impl Layout {
             let texts: Vec<_> = texts.filter(|(_, text)| *text != source.file.csv.null_text).collect();
             column.impression = Impression::of(&texts, &customs, file);
         }
+    }
+
+    /// Whether each column of numbers or dates has one for a name too.
+    fn has_values_for_names(&self, source: &job::FileSource) -> bool {
+        let customs = self.customs(&source.file.csv);
+        let mut of_values = self.columns.iter().filter(|column| column.impression == Impression::Values).peekable();
+        of_values.peek().is_some() && of_values.all(|column| customs.is_value(&column.name))
     }
 
     pub fn syntax(&self, source: &job::FileSource) -> Syntax {

@@ -8,6 +8,7 @@ use super::detection::Customs;
 const CURRENCIES: [char; 12] = ['$', '€', '£', '¥', '￥', '₹', '₩', '₽', '₺', '₪', '฿', '₫'];
 const DECLARE: &str = "to choose a type, declare it under `columns`";
 const LONGEST_UNIT: usize = 3;
+const NULL_TEXTS: [&str; 7] = ["null", "\\n", "na", "n/a", "#n/a", "none", "nil"];
 const TOTALS: [&str; 17] = [
     "total",
     "totals",
@@ -42,20 +43,20 @@ pub enum Impression {
 impl Impression {
     /// Each text comes with its line.
     pub fn of(texts: &[(u64, String)], customs: &Customs, file: &str) -> Self {
-        let texts: Vec<_> = texts.iter().filter(|(_, text)| !text.is_empty()).collect();
-        let others: Vec<_> = texts.iter().filter(|(_, text)| !customs.is_value(text)).collect();
-        let words = others.iter().filter(|(_, text)| !has_unit(text, customs)).count();
+        let is_null = |text: &str| NULL_TEXTS.iter().any(|null| null.eq_ignore_ascii_case(text));
+        let filled = || texts.iter().filter(|(_, text)| !text.is_empty());
+        let others: Vec<_> = filled().filter(|(_, text)| !customs.is_value(text)).collect();
+        let words = others.iter().filter(|(_, text)| !is_null(text) && !has_unit(text, customs)).count();
         let has_codes = others.iter().any(|(_, text)| text.bytes().all(|byte| byte.is_ascii_digit()));
-        let Some((line, text)) = others.first() else {
-            return if texts.is_empty() { Self::Words } else { Self::Values };
-        };
-        if has_codes || words * 2 >= texts.len() {
+        if has_codes || words * 2 >= filled().filter(|(_, text)| !is_null(text)).count() {
             return Self::Words;
         }
-        let advice = match has_unit(text, customs) {
-            true => "for a number, take its unit off with `replace` in a `derive` step; ",
-            false if texts[0].0 == *line => "if that is a row of units, `first_row` leaves it out; ",
-            false => "",
+        let Some((line, text)) = others.first() else { return Self::Values };
+        let advice = match text {
+            _ if is_null(text) => "if that means NULL, set `null_text` under `csv`; ",
+            _ if has_unit(text, customs) => "for a number, take its unit off with `replace` in a `derive` step; ",
+            _ if texts[0].0 == *line => "if that is a row of units, `first_row` leaves it out; ",
+            _ => "",
         };
         Self::Spoilt(format!("{file}, line {line} has {}; {advice}{DECLARE}", excerpt(text)))
     }
