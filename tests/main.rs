@@ -5,6 +5,7 @@
 
 mod arrow_ipc;
 mod bad_rows;
+mod changes;
 mod cluster;
 mod commands;
 mod commit;

@@ -70,6 +70,7 @@ impl Rows {
             file_column: None,
             rows: job::Source::ALL_ROWS,
             job_outputs: Vec::new(),
+            cdc: None,
         };
         if !is_text {
             return Self::of_source(registry, SourceKind::Files(files), rows);

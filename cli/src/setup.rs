@@ -10,7 +10,7 @@ use rowpump_client::Client;
 use rowpump_connector::{Reach, Registry};
 use rowpump_databases::{Databases, Secrets};
 use rowpump_engine::Engine;
-use rowpump_files::{Files, Kept};
+use rowpump_files::{EventQueries, Files, Kept};
 use rowpump_job::{Error, JobText, Result, take_passwords};
 use rowpump_proto::{JobSpec, Links, Tls};
 use tokio::signal::unix::{SignalKind, signal};
@@ -66,9 +66,11 @@ impl Resources {
     pub fn engine_with(&self, passwords: Passwords, files: Files, kept: Kept, scratch: PathBuf) -> Engine {
         let (split_bytes, bounds) = (self.split_size.map(|size| size.as_u64()), files.clone());
         let secrets = Secrets { folder: self.secrets_dir.clone(), known: passwords };
+        let databases = Databases::new(secrets, Arc::new(move |path| bounds.admit(path)), split_bytes);
         let registry = Registry::new(Arc::new(kept), Arc::new(Kept::new(&scratch, Reach::Private)))
             .with(files.with_split_bytes(split_bytes))
-            .with_databases(Databases::new(secrets, Arc::new(move |path| bounds.admit(path)), split_bytes));
+            .with(EventQueries(databases.clone()))
+            .with_databases(databases);
         Engine::new(
             registry,
             self.threads(),

@@ -24,6 +24,7 @@ pub fn of(format: job::Format) -> &'static dyn Format {
         job::Format::Xlsx => &Grid::Sheet,
         job::Format::JsonLines => &crate::json::Json::Lines,
         job::Format::Json => &crate::json::Json::Array,
+        job::Format::Debezium => &crate::json::Debezium,
         job::Format::Parquet => &crate::parquet::Parquet,
         job::Format::Arrow => &crate::arrow_ipc::ArrowIpc,
     }

@@ -24,6 +24,7 @@ use rowpump_connector::{Connector, Destination, Outset, Source};
 use rowpump_job::{self as job, DestinationKind, Error, Result};
 
 pub use crate::csv::stream_encoder as csv_encoder;
+pub use crate::json::EventQueries;
 pub use crate::kept::Kept;
 use crate::store::Stores;
 

@@ -27,7 +27,7 @@ pub struct Row {
 }
 
 impl Row {
-    fn range(&self) -> Range<usize> {
+    pub fn range(&self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
 }

@@ -46,7 +46,7 @@ impl Declarations {
                 if let Shape::Object(inner) = shape.innermost() { Some(inner) } else { None }
             });
             if let Some(object) = object {
-                let first_seen = first_seen.unwrap_or(Place(usize::MAX, index as u64));
+                let first_seen = first_seen.unwrap_or(Place(Place::NO_FILE, index as u64));
                 object.0.insert(name.clone(), Member { first_seen, shape: Shape::Declared(index) });
             }
         }

@@ -20,7 +20,7 @@ const MOST_FIELDS: usize = 200_000;
 pub struct Layout {
     pub has_objects: bool,
     pub columns: Members,
-    declared: Declarations,
+    pub declared: Declarations,
 }
 
 impl Layout {
@@ -58,8 +58,13 @@ impl Layout {
             cursors.try_for_each(|mut cursor| only.shape.absorb(&mut cursor, block, 0))
         };
         absorbed.map_err(Error::internal)?;
+        self.settle().map_err(|error| error.within(&blocks.name))
+    }
+
+    /// Once its columns have changed.
+    pub fn settle(&mut self) -> Result<()> {
         self.declared.apply(&mut self.columns);
-        self.check_size().map_err(|error| error.within(&blocks.name))
+        self.check_size()
     }
 
     pub fn join(mut self, other: Self) -> Result<Self> {

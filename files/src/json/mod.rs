@@ -4,6 +4,7 @@
 
 mod blocks;
 mod cursor;
+mod debezium;
 mod declared;
 mod framing;
 mod layout;
@@ -23,6 +24,7 @@ use rowpump_connector::{Encoder, Fault, Reader, Scan, Stage};
 use rowpump_job::{self as job, Result};
 
 use self::blocks::Blocks;
+pub use self::debezium::{Debezium, EventQueries};
 use self::framing::Framing;
 use self::layout::Layout;
 use self::shape::Shape;
@@ -68,7 +70,7 @@ impl Format for Json {
     }
 
     fn wants_longer_sample(&self, layout: &[u8]) -> Result<bool> {
-        Ok(unpack::<Layout>(layout)?.columns.count(|shape| matches!(shape, Shape::Nothing | Shape::Object(_))) > 0)
+        Ok(unpack::<Layout>(layout)?.columns.count(Shape::is_open) > 0)
     }
 
     fn cut(&self, _: &job::FileSource, file: &Input, pieces: u64) -> Result<Vec<Stretch>> {

@@ -16,7 +16,7 @@ use crate::format::text;
 use crate::format::{Input, pack, unpack};
 
 /// Rows that each have few of many keys make far more cells than they have bytes.
-const BATCH_CELLS: usize = 1 << 20;
+pub const BATCH_CELLS: usize = 1 << 20;
 
 pub struct JsonReader {
     share: Share,

@@ -48,6 +48,11 @@ pub struct Member {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place(pub usize, pub u64);
 
+impl Place {
+    /// The file of a key that is declared, and has not been seen.
+    pub const NO_FILE: usize = usize::MAX;
+}
+
 impl Shape {
     /// Widens to take the next value of a well-formed row, whose block begins at `block`.
     pub fn absorb(&mut self, cursor: &mut Cursor, block: Place, depth: usize) -> Result<(), Flaw> {
@@ -115,6 +120,11 @@ impl Shape {
         if matches!(self, Self::Object(members) if members.0.len() > MOST_KEYS) {
             *self = Self::Json;
         }
+    }
+
+    /// Whether it is a column of which only NULLs or empty objects have been seen.
+    pub fn is_open(&self) -> bool {
+        matches!(self, Self::Nothing | Self::Object(_))
     }
 
     /// What is inside any arrays.

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use self::chain::Chain;
 use self::loaded::Loaded;
 use crate::format::{self, Format, Input, WHOLE_FILE, pack, unpack};
+use crate::json::Debezium;
 use crate::store::{Entry, Store};
 use crate::{compression, partition, xlsx};
 
@@ -26,7 +27,7 @@ const LARGEST_SPLIT: u64 = 48 << 20;
 const SMALLEST_SPLIT: u64 = 2 << 20;
 /// What opening a file costs, in bytes read, so that very many tiny files are still spread out.
 const COST_OF_OPENING: u64 = 16 << 10;
-const SAMPLE_ROWS: usize = 1000;
+pub const SAMPLE_ROWS: usize = 1000;
 const LONGER_SAMPLE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone)]
@@ -164,7 +165,9 @@ impl FileSource {
 
     fn partition_keys(&self, files: &[Input], columns: &Schema) -> Vec<String> {
         let mut keys = Vec::new();
-        for (key, _) in files.iter().flat_map(|file| partition::values(&self.spec.file.path, &file.entry.path)) {
+        // Kafka's sinks put events in such folders as `partition=0`, which are no columns of their table.
+        let files = files.iter().filter(|_| self.spec.cdc.is_none());
+        for (key, _) in files.flat_map(|file| partition::values(&self.spec.file.path, &file.entry.path)) {
             if !keys.contains(&key) && columns.index_of(&key).is_err() {
                 keys.push(key);
             }
@@ -260,6 +263,7 @@ impl Source for FileSource {
                 self.with_path_columns(format::of(layout.format).schema(&self.spec, &layout.inner)?, &layout.partitions)
             }
             // No file has any columns.
+            None if self.spec.cdc.is_some() => Debezium::bare_schema(&self.spec),
             None => {
                 let declared =
                     self.spec.columns.iter().map(|column| Reading::declared(&column.name.text, column).field());

@@ -76,6 +76,8 @@ pub enum Format {
     Arrow,
     Fixed,
     Xlsx,
+    /// JSON that a source's `cdc` says is Debezium's events.
+    Debezium,
 }
 
 impl Format {
@@ -110,7 +112,7 @@ impl Format {
 
     /// The others compress their own contents.
     pub fn is_text(self) -> bool {
-        matches!(self, Self::Csv | Self::Fixed | Self::JsonLines | Self::Json)
+        matches!(self, Self::Csv | Self::Fixed | Self::JsonLines | Self::Json | Self::Debezium)
     }
 }
 

@@ -37,6 +37,8 @@ pub struct FileSource {
     pub rows: Range<u64>,
     /// The paths that the job writes after it has begun to read this, tidied.
     pub job_outputs: Vec<PathBuf>,
+    /// Its `cdc`, if the files hold Debezium's events.
+    pub cdc: Option<Cdc>,
 }
 
 /// Where the position is kept of a source that reads only what is new.

@@ -1,9 +1,9 @@
 //! A source's `cdc`, and where its changes may go.
 
-use super::fields::Reader;
+use super::fields::{Fields, Reader};
 use crate::yaml::Yaml;
 use crate::{
-    Cdc, CdcFormat, CdcMode, DatabaseDestination, DatabaseSource, DestinationKind, Job, Relation, Set, Source,
+    Cdc, CdcFormat, CdcMode, DatabaseDestination, DatabaseSource, DestinationKind, Format, Job, Relation, Set, Source,
     SourceKind, Step, StepKind, WriteMode,
 };
 
@@ -32,6 +32,24 @@ impl Reader {
         misplaced.iter().filter_map(|key| fields.peek(key)).for_each(|key| self.note(key.at, cause));
         self.finish(fields);
         Some(cdc)
+    }
+
+    /// Has a source's files read as Debezium's events, if its `cdc` says that they are.
+    pub fn take_events(&mut self, fields: &Fields, source: &mut Source) {
+        let Some(cdc) = source.cdc.as_ref().filter(|cdc| cdc.format == CdcFormat::Debezium) else { return };
+        let SourceKind::Files(files) = &mut source.kind else { return };
+        // `.txt` and `.log` are as likely as `.json`.
+        let is_json = |format: Format| match fields.peek("format") {
+            Some(_) => matches!(format, Format::JsonLines | Format::Json),
+            None => format.is_text(),
+        };
+        if !files.file.format.is_none_or(is_json) {
+            self.note(files.file.at, "Debezium's events are read from JSON, and this is in another format");
+        }
+        if let Some(name) = &files.file_column {
+            self.note(name.at, "Debezium's events have only their table's columns, and take no `file_column`");
+        }
+        (files.file.format, files.cdc) = (Some(Format::Debezium), Some(cdc.clone()));
     }
 
     pub fn check_changes(&mut self, job: &Job) {

@@ -49,6 +49,7 @@ impl Reader {
         self.sources_read += 1;
         let (number, component) = (self.sources_read, Component::default());
         let mut source = Source { number, is_reference: false, component, kind: kind?, incremental, cdc };
+        self.take_events(fields, &mut source);
         if let Some(at) = source.log().map(|(_, cdc)| cdc.at) {
             for key in ["incremental", "where"].into_iter().filter_map(|key| fields.peek(key)) {
                 self.note(key.at, "a log gives all that is new, and takes no `incremental` or `where`; add a `filter`");
@@ -80,6 +81,7 @@ impl Reader {
             file_column,
             rows,
             job_outputs: Vec::new(),
+            cdc: None,
         })
     }
 

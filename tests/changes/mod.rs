@@ -1,0 +1,3 @@
+//! Change data capture.
+
+mod debezium;
