@@ -1,5 +1,6 @@
 //! Takes what a log tells, makes rows of a change table of it, and says when there is enough for one commit.
 
+use std::path::Path;
 use std::time::{Instant, SystemTime};
 
 use rowpump_connector::Round;
@@ -65,6 +66,11 @@ impl<'a, 'b> Capture<'a, 'b> {
     /// Fails once nobody waits. A long transaction must call it now and again.
     pub fn go_on(&mut self) -> Result<()> {
         (self.round.go_on)()
+    }
+
+    /// A private folder, which may not exist yet.
+    pub fn scratch(&self) -> &Path {
+        self.round.scratch
     }
 
     /// Returns whether the transaction at this place is wanted. If so, it must be told whole.

@@ -105,6 +105,11 @@ impl Followed {
                 Some(_) => {}
             }
         }
+        // Some logs tell columns apart only by their order.
+        let kept = now.columns.iter().filter(|own| stored.columns.contains(own));
+        if let Some(((name, _), _)) = kept.zip(&stored.columns).find(|(now, before)| now != before) {
+            return Err(self.altered(name, "has moved"));
+        }
         let is_in_one = |name: &&String| stored.keys.contains(name) != now.keys.contains(name);
         let moved = stored.keys.iter().chain(&now.keys).find(is_in_one);
         moved.map_or(Ok(()), |name| Err(self.altered(name, "has joined or left the key")))

@@ -89,7 +89,7 @@ pub fn gap(cause: impl std::fmt::Display) -> Error {
     Error::data(format!("the log no longer reaches back to the job's position: {cause}. {START_AFRESH}"))
 }
 
-const START_AFRESH: &str = "`rowpump cdc reset` makes the next run copy the tables again";
+pub const START_AFRESH: &str = "`rowpump cdc reset` makes the next run copy the tables again";
 
 fn log_of(session: &mut dyn Session) -> Result<&mut dyn Log> {
     let name = session.dialect().name;

@@ -65,6 +65,8 @@ fn read(
     let mut filled = vec![Vec::new(); tables.len()];
     for (followed, filled) in tables.iter().zip(&mut filled) {
         for column in followed.table.columns.iter().filter(|column| followed.is_added(column)) {
+            // The next position will have the column, so it must lie beyond where that was added.
+            round.patience = None;
             filled.extend(log.may_have_filled(&followed.table.name, column)?.then(|| column.name.clone()));
         }
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use mysql_async::{Conn, DriverError, IoError, OptsBuilder, ServerError, SslOpts};
+use mysql_async::prelude::Queryable;
+use mysql_async::{BinlogStream, BinlogStreamRequest, Conn, DriverError, IoError, OptsBuilder, ServerError, SslOpts};
 use rowpump_job::{Error, ErrorKind, Result};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
@@ -69,6 +70,17 @@ impl Connection {
     pub fn wait<T>(&mut self, call: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<T>) -> Outcome<T> {
         let client = self.client.as_mut().ok_or_else(|| Error::internal("the session has ended"))?;
         self.runtime.block_on(call(client)).map_err(failure)
+    }
+
+    /// After this, the connection is only good for [`wait_for`](Self::wait_for).
+    pub fn replicate(&mut self, settings: &str, request: BinlogStreamRequest) -> Outcome<BinlogStream> {
+        self.wait(async |client| client.query_drop(settings).await)?;
+        let client = self.client.take().ok_or_else(|| Error::internal("the session has ended"))?;
+        self.wait_for(client.get_binlog_stream(request))
+    }
+
+    pub fn wait_for<T>(&self, call: impl Future<Output = mysql_async::Result<T>>) -> Outcome<T> {
+        self.runtime.block_on(call).map_err(failure)
     }
 }
 

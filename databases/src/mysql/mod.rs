@@ -1,5 +1,6 @@
 //! MySQL and MariaDB. Rows come by prepared statements, and go by LOAD DATA if the server allows that.
 
+mod binlog;
 mod catalog;
 mod connection;
 mod decode;
@@ -68,6 +69,7 @@ struct MySql {
     packet_bytes: usize,
     /// The statements that PREPARE has named, by their numbers.
     prepared: Vec<String>,
+    binlog: binlog::Memory,
 }
 
 pub fn connect(server: &Server) -> Result<Box<dyn Session>> {
@@ -85,6 +87,7 @@ impl MySql {
             allows_load_data: found.is_true(1),
             packet_bytes: found.number(2).ok_or_else(|| Error::environment("it does not give its settings"))?,
             prepared: Vec::new(),
+            binlog: Default::default(),
         })
     }
 

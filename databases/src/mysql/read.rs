@@ -1,47 +1,59 @@
 //! Reading from MySQL, whose snapshots cannot be shared.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mysql_async::Value;
 use mysql_async::prelude::Queryable;
-use rowpump_job::{Error, Result, TableName};
+use rowpump_job::{Error, ErrorKind, Result, TableName};
 
 use super::decode::Decoder;
 use super::{DIALECT, MySql};
+use crate::changes::Log;
 use crate::session::{BATCH_BYTES, BATCH_ROWS, Fetched, Frozen, Link, Reading, Select, Session};
 
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 /// Writers queue behind a lock that is waiting, so this is how long they can be held up.
-const LOCK_PATIENCE: Duration = Duration::from_millis(100);
+pub const LOCK_PATIENCE: Duration = Duration::from_millis(100);
 /// The least that every server takes.
 const IMPATIENT: &str = "SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1";
 const INTERRUPTED: u16 = 1317;
 
-impl MySql {
-    /// A session that keeps anybody from changing the tables until it is dropped, and those that may begin meanwhile.
-    fn hold_still(&mut self, tables: &[String], count: usize) -> Option<(Self, Vec<Self>)> {
-        let (mut holder, mut companions) = (self.companion().ok()?, Vec::new());
-        companions.extend((0..count).map_while(|_| self.companion().ok()));
-        // InnoDB knows of the locks only in a transaction.
-        let sql = format!("{IMPATIENT}, autocommit = 0; LOCK TABLES {} READ", tables.join(" READ, "));
-        let locked = holder
-            .connection
-            .wait(async |client| tokio::time::timeout(LOCK_PATIENCE, client.query_drop(sql)).await.ok().transpose());
-        if !locked.is_ok_and(|in_time| in_time.is_some()) {
-            self.run(&format!("KILL {}", holder.connection.id)).ok();
-            return None;
-        }
-        Some((holder, companions))
-    }
+/// A session that keeps anybody from changing some tables until it is dropped, and those that may begin meanwhile.
+type Held = (MySql, Vec<MySql>);
+
+fn quoted(tables: &[TableName]) -> Vec<String> {
+    tables.iter().map(|table| DIALECT.table(table)).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-impl Reading for MySql {
+impl MySql {
+    /// `None` if others are in the way.
+    pub(super) fn hold_still(
+        &mut self,
+        tables: &[TableName],
+        count: usize,
+        patience: Duration,
+    ) -> Result<Option<Held>> {
+        let (mut holder, mut companions) = (self.companion()?, Vec::new());
+        companions.extend((0..count).map_while(|_| self.companion().ok()));
+        // InnoDB knows of the locks only in a transaction.
+        let sql = format!("{IMPATIENT}, autocommit = 0; LOCK TABLES {} READ", quoted(tables).join(" READ, "));
+        let locked = holder
+            .connection
+            .wait(async |client| tokio::time::timeout(patience, client.query_drop(sql)).await.ok().transpose());
+        match locked.map_err(Error::from) {
+            Ok(Some(())) => Ok(Some((holder, companions))),
+            Err(error) if error.kind != ErrorKind::Passing => Err(error),
+            _ => {
+                self.run(&format!("KILL {}", holder.connection.id)).ok();
+                Ok(None)
+            }
+        }
+    }
+
     /// Transactions that begin while nobody can change the tables see the same rows in them.
-    fn freeze(&mut self, tables: &[TableName], readers: usize) -> Result<Frozen> {
-        let mut tables: Vec<String> = tables.iter().map(|table| DIALECT.table(table)).collect();
-        tables.sort();
-        tables.dedup();
-        let held = (readers > 1 && !tables.is_empty()).then(|| self.hold_still(&tables, readers - 1)).flatten();
+    pub(super) fn begin_with(&mut self, tables: &[TableName], held: Option<Held>) -> Result<Frozen> {
+        let tables = quoted(tables);
         let (holder, mut companions) = held.map_or((None, Vec::new()), |(holder, own)| (Some(holder), own));
         self.run(BEGIN)?;
         companions.retain_mut(|companion| companion.run(BEGIN).is_ok());
@@ -57,6 +69,18 @@ impl Reading for MySql {
         }
         companions.retain_mut(|companion| companion.run(&format!("{IMPATIENT}{opening}")).is_ok());
         Ok(Frozen::Private(companions.into_iter().map(|own| Box::new(own) as Box<dyn Session>).collect()))
+    }
+}
+
+impl Reading for MySql {
+    fn freeze(&mut self, tables: &[TableName], readers: usize) -> Result<Frozen> {
+        let is_shared = readers > 1 && !tables.is_empty();
+        let held = is_shared.then(|| self.hold_still(tables, readers - 1, LOCK_PATIENCE).ok().flatten());
+        self.begin_with(tables, held.flatten())
+    }
+
+    fn log(&mut self) -> Option<&mut dyn Log> {
+        Some(self)
     }
 
     fn freezes_by_table(&self) -> bool {
