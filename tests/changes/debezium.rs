@@ -168,7 +168,7 @@ fn positions_restore_each_connectors_order() {
             ("u", postgres(Some(far), far + 1)),
             ("d", postgres(Some(far), far + 2)),
         ],
-        vec![("r", json!({"lsn": 9})), ("d", json!({"lsn": 9})), ("c", json!({"lsn": 9})), ("d", json!({"lsn": 10}))],
+        vec![("r", json!({"lsn": 9})), ("d", json!({"lsn": 9})), ("c", json!({"lsn": 9})), ("d", json!({"lsn": 10.0}))],
         vec![
             ("r", json!({"file": "", "pos": 0, "row": 0})),
             ("r", binlog("b.999999", 154, 0)),
@@ -228,6 +228,17 @@ fn events_that_cannot_be_one_tables_log_are_refused() {
     let sandbox = Sandbox::with(&[("in.jsonl", "")]);
     run(&sandbox, "", "format: csv", "").exits(2, &["read from JSON"]);
     run(&sandbox, "", "file_column: name", "").exits(2, &["no `file_column`"]);
+}
+
+#[test]
+fn a_run_warns_of_what_it_doubts() {
+    let event = event("c", Value::Null, json!({"id": 1, "lap": 64822000}), json!({"lsn": "1:3::0:0"}));
+    let report = run(&Sandbox::with(&[("in.jsonl", &lines(&[event]))]), "", "columns: {lap: time}", "").ok().json();
+    let warnings = report["warnings"].to_string();
+    assert!(
+        warnings.contains("positions cannot be read") && warnings.contains("`lap` counts milliseconds"),
+        "{report}"
+    );
 }
 
 #[test]
@@ -330,6 +341,16 @@ fn each_event_is_read_by_its_own_schema() {
     // The key's delete does not go on without its insert.
     let causes = [(3, "infinity"), (4, "not base64"), (5, "has no schema"), (6, "cut short"), (6, "cut short")];
     assert_rejects(&rejects, &causes);
+}
+
+#[test]
+fn an_event_without_a_schema_is_read_as_those_with_one_are() {
+    let day = json!({"type": "int32", "name": "io.debezium.time.Date"});
+    let columns = [json!({"type": "array", "items": day, "field": "days"})];
+    let [first, second, third] = [json!([1]), json!(2), json!([3])].map(|days| insert(json!({"id": 1, "days": days})));
+    let (rows, rejects, _) = read(&lines(&[first, second, with_schema(&columns, third)]), "", "");
+    assert_eq!(briefs(&rows, &["days"]), [r#"["1970-01-02"]"#, r#"["1970-01-04"]"#]);
+    assert_rejects(&rejects, &[(2, "not an array")]);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use super::Settings;
 use super::draft::{Draft, Drafted, Event};
 use super::layout::Layout;
 use super::message::{Message, Op};
-use super::position::{Log, Position};
+use super::position::Position;
 use super::stated::{Statement, Statements};
 use super::table::{self, Row, Table};
 use super::value::Value;
@@ -30,7 +30,7 @@ pub struct Decoder {
     settings: Settings,
     pub layout: Layout,
     is_widened: bool,
-    /// How many messages the latest batch took. After a failure, how many came before the guilty one.
+    /// How many messages the latest batch took. After a failure, the last is the guilty one.
     pub taken: usize,
     plan: Plan,
     table: Table,
@@ -105,27 +105,50 @@ impl Decoder {
         &mut self,
         block: &[u8],
         is_transcoded: bool,
-        messages: impl Iterator<Item = (Range<usize>, Place)>,
+        messages: impl Iterator<Item = (Range<usize>, Place)> + Clone,
     ) -> Result<Chunk> {
+        loop {
+            let dropped = self.draft(block, messages.clone())?;
+            if self.layout == self.plan.layout {
+                match self.typed(is_transcoded) {
+                    Some((columns, faults)) => return self.finish(columns, faults, dropped),
+                    None => self.widen()?,
+                }
+            }
+            self.layout.rows.settle()?;
+            if self.layout == self.plan.layout {
+                return Err(Error::data("the events up to here have too many values; declare their arrays as `json`"));
+            }
+            self.plan = Plan::new(&self.layout, &self.settings, &Scan::default());
+            (self.table, self.schema) = (Table::new(&self.layout, &self.settings), None);
+            self.is_widened = true;
+        }
+    }
+
+    /// Returns how many of the messages are dropped.
+    fn draft(&mut self, block: &[u8], messages: impl Iterator<Item = (Range<usize>, Place)>) -> Result<u64> {
         let (mut workings, mut dropped) = (Workings::default(), 0);
         self.draft.clear();
         self.taken = 0;
         for (range, place) in messages {
+            self.taken += 1;
             match workings.message.read(block, range, &mut self.schemas) {
                 Ok(Some(op)) => self.add(op, place, &mut workings)?,
                 Ok(None) => dropped += 1,
                 Err(cause) => self.refuse(place, cause),
             }
-            self.taken += 1;
             if self.draft.rows.len() * self.table.columns.len() >= BATCH_CELLS {
                 break;
             }
         }
-        self.finish(is_transcoded, dropped).inspect_err(|_| self.taken = 0)
+        for column in self.table.columns.iter().filter(|column| column.clues != Default::default()) {
+            self.layout.clues.insert(column.name.clone(), column.clues);
+        }
+        Ok(dropped)
     }
 
     fn refuse(&mut self, place: Place, cause: String) {
-        self.draft.add_bad(self.taken, place, cause, &mut self.table);
+        self.draft.add_bad(self.taken - 1, place, cause, &mut self.table);
     }
 
     fn add(&mut self, op: Op, place: Place, workings: &mut Workings) -> Result<()> {
@@ -148,7 +171,7 @@ impl Decoder {
         }
         after.resize(before.len(), None);
 
-        let event = Event { number: self.taken, place, position: self.position(op, message)? };
+        let event = Event { number: self.taken - 1, place, position: self.position(op, message)? };
         let is_whole = op == Op::Update && compare(before, after, changed);
         let is_moved = op == Op::Update && self.table.keys.iter().any(|&key| is_moved(before[key], after[key]));
         let (mode, changed) = (self.settings.cdc.mode, is_whole.then_some(&changed[..]));
@@ -179,7 +202,7 @@ impl Decoder {
             Some((log, position)) => self.layout.note_log(log).map(|()| position),
             // Before all changes is a safe place for a snapshot, whatever the log.
             None if op == Op::Read => Ok(Position::default()),
-            None => self.layout.note_log(Log::Unknown).map(|()| Position::default()),
+            None => self.layout.note_log(message.marks.log_without_position()).map(|()| Position::default()),
         }
     }
 
@@ -198,22 +221,7 @@ impl Decoder {
         Ok(())
     }
 
-    fn finish(&mut self, is_transcoded: bool, dropped: u64) -> Result<Chunk> {
-        for column in self.table.columns.iter().filter(|column| column.clues != Default::default()) {
-            self.layout.clues.insert(column.name.clone(), column.clues);
-        }
-        let (mut columns, mut faults) = loop {
-            if self.layout != self.plan.layout {
-                self.layout.rows.settle()?;
-                self.plan = Plan::new(&self.layout, &self.settings, &Scan::default());
-                (self.table, self.schema) = (Table::new(&self.layout, &self.settings), None);
-                self.is_widened = true;
-            }
-            match self.typed(is_transcoded) {
-                Some(typed) => break typed,
-                None => self.widen()?,
-            }
-        };
+    fn finish(&mut self, mut columns: Vec<ArrayRef>, mut faults: Vec<Fault>, dropped: u64) -> Result<Chunk> {
         let mut fields: Vec<_> = self.plan.tree.fields().iter().map(|field| field.as_ref().clone()).collect();
         for &column in &self.plan.json {
             let json = Reading::new(fields[column].name(), Type::Json);
@@ -246,10 +254,6 @@ impl Decoder {
         for Drafted { event, text, .. } in &self.draft.rows {
             let mut row = Cursor::new(&self.draft.text[text.clone()], 0..text.len());
             self.layout.rows.columns.absorb(&mut row, event.place, 0).map_err(Error::internal)?;
-        }
-        self.layout.rows.settle()?;
-        if self.layout == self.plan.layout {
-            return Err(Error::data("the events from here on have too many values; declare their arrays as `json`"));
         }
         Ok(())
     }

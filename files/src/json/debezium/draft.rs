@@ -47,6 +47,7 @@ impl Draft {
         self.text.clear();
         self.rows.clear();
         self.faults.clear();
+        (self.masks, self.lacks) = Default::default();
     }
 
     /// `changed` has the columns of the update mask, if those are known.

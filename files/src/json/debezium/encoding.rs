@@ -61,7 +61,7 @@ impl Unit {
     const ALL: [Self; 4] = [Self::Second, Self::Milli, Self::Micro, Self::Nano];
 
     /// The `format` of a column of such counts.
-    fn format(self) -> &'static str {
+    pub fn format(self) -> &'static str {
         ["%s", "%s%3f", "%s%6f", "%s%9f"][self as usize]
     }
 

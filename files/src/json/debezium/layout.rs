@@ -87,13 +87,26 @@ impl Layout {
         !self.has_columns() || self.typed(&[]).0.count(Shape::is_open) > 0
     }
 
-    pub fn findings(&self) -> Vec<Finding> {
-        let order = format!("with {}", self.log().positions());
-        let table = self.table.as_ref().map_or(order.clone(), |table| format!("of {table}, {order}"));
-        let units = self.clues.iter().filter_map(|(name, clues)| {
-            Some(format!("`{name}` counts {}, to judge by the size of its values", clues.unit()?.name()))
+    pub fn findings(&self, settings: &Settings) -> Vec<Finding> {
+        let finding = |text, warns| Finding { text, warns, file: None };
+        let table = self.table.iter().map(|table| finding(format!("of {table}"), false));
+        let order = self.log.map(|log| match log {
+            Log::Unreadable => {
+                finding("the events' positions cannot be read, so they stay in their order".into(), true)
+            }
+            _ => finding(format!("with {}", log.positions()), false),
         });
-        std::iter::once(table).chain(units).map(|text| Finding { text, warns: false, file: None }).collect()
+        // Laps of under a minute and a half look like times of day in a coarser unit.
+        let is_time = |name: &String| {
+            let shape = self.rows.columns.0.get(name).map(|member| &member.shape);
+            matches!(shape, Some(&Shape::Declared(index)) if settings.declared[index].kind == Type::Time)
+        };
+        let units = self.clues.iter().filter_map(|(name, clues)| {
+            let (unit, format) = clues.unit().map(|unit| (unit.name(), unit.format()))?;
+            let text = format!("by its size, `{name}` counts {unit}, as `format: \"{format}\"` would say");
+            Some(finding(text, is_time(name)))
+        });
+        table.chain(order).chain(units).collect()
     }
 
     /// The table's columns, with a declaration after the job's own for each type that a schema states.

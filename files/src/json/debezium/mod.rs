@@ -81,8 +81,8 @@ impl Format for Debezium {
         Ok(unpack::<Layout>(layout)?.leaves_much_open())
     }
 
-    fn findings(&self, _: &job::FileSource, layout: &[u8]) -> Result<Vec<Finding>> {
-        Ok(unpack::<Layout>(layout)?.findings())
+    fn findings(&self, source: &job::FileSource, layout: &[u8]) -> Result<Vec<Finding>> {
+        Ok(unpack::<Layout>(layout)?.findings(&Settings::of(source)))
     }
 
     fn cut(&self, source: &job::FileSource, file: &Input, pieces: u64) -> Result<Vec<Stretch>> {

@@ -15,6 +15,8 @@ pub enum Log {
     Oracle,
     /// The events do not say, so they stay in the order of their files.
     Unknown,
+    /// The same, though they seem to.
+    Unreadable,
 }
 
 impl Log {
@@ -23,7 +25,7 @@ impl Log {
         match self {
             Self::SqlServer => [10, 12],
             Self::Oracle => [16, 16],
-            Self::Postgres | Self::Binlog | Self::Unknown => [10, 10],
+            Self::Postgres | Self::Binlog | Self::Unknown | Self::Unreadable => [10, 10],
         }
     }
 
@@ -34,6 +36,7 @@ impl Log {
             Self::SqlServer => "SQL Server's positions",
             Self::Oracle => "Oracle's positions",
             Self::Unknown => "no position",
+            Self::Unreadable => "positions that cannot be read",
         }
     }
 }
@@ -93,6 +96,12 @@ impl<'a> Marks<'a> {
             .or_else(|| Some((Log::Oracle, self.in_oracle(is_snapshot)?)))
             .or_else(|| Some((Log::Postgres, self.in_postgres(is_snapshot, first_snapshot)?)))?;
         Some((log, Position { start, sequence: if is_snapshot { 0 } else { sequence } }))
+    }
+
+    /// For an event that has no [`position`](Self::position).
+    pub fn log_without_position(&self) -> Log {
+        let marks = [self.lsn, self.pos, self.commit_lsn, self.scn];
+        if marks.iter().any(Option::is_some) { Log::Unreadable } else { Log::Unknown }
     }
 
     /// Transactions overlap in the log, and are sent as they commit. `sequence` has the LSN of the commit before the

@@ -84,7 +84,7 @@ impl Source for EventQuery {
             layouts.events = layouts.events.with_declarations(&self.settings, "the query")?;
             self.sample(&mut layouts, &description)?;
         }
-        let notes = layouts.events.findings().into_iter().map(|finding| finding.text).collect();
+        let notes = layouts.events.findings(&self.settings).into_iter().map(|finding| finding.text).collect();
         Ok(Description { layout: pack(&layouts)?, notes, ..description })
     }
 
@@ -94,6 +94,11 @@ impl Source for EventQuery {
 
     fn schema(&self, layout: &[u8]) -> Result<SchemaRef> {
         Ok(unpack::<Layouts>(layout)?.events.schema(&self.settings))
+    }
+
+    fn warnings(&self, layout: &[u8]) -> Result<Vec<String>> {
+        let findings = unpack::<Layouts>(layout)?.events.findings(&self.settings);
+        Ok(findings.iter().filter_map(|finding| finding.warning("the query")).collect())
     }
 
     fn widen(&self, layout: &[u8], widenings: &[Vec<u8>]) -> Result<Vec<u8>> {
@@ -173,7 +178,7 @@ impl Reader for QueryReader {
         let messages = messages[first..].iter().map(|range| (range.clone(), Place(0, (offset + range.start) as u64)));
         let decoded = self.decoder.decode(text, false, messages);
         self.latest = first..first + self.decoder.taken;
-        let mut chunk = decoded.map_err(|error| error.within(self.rows.origin(self.latest.end)))?;
+        let mut chunk = decoded.map_err(|error| error.within(self.rows.origin(self.latest.end.saturating_sub(1))))?;
         for fault in &mut chunk.faults {
             if let Some(own) = self.batch.fault(self.message_of(fault.row)) {
                 fault.message.clone_from(&own.message);

@@ -51,7 +51,7 @@ impl Reader for EventReader {
         let messages = rows[first..].iter().map(|row| (row.range(), Place(*file_number, blocks.position(row).offset)));
         let decoded = self.decoder.decode(blocks.bytes(), blocks.decoding.is_transcoded, messages);
         self.latest = first..first + self.decoder.taken;
-        let chunk = decoded.map_err(|error| error.within(self.share.origin(self.latest.end)))?;
+        let chunk = decoded.map_err(|error| error.within(self.share.origin(self.latest.end.saturating_sub(1))))?;
         Ok(Some(Chunk { dropped: chunk.dropped + blanks, ..chunk }))
     }
 

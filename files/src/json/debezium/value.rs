@@ -58,9 +58,10 @@ impl<'a> Value<'a> {
         Token { start: 0, length: inside.len() as u32, kind: self.kind }.text(inside)
     }
 
-    /// In quotes or not.
+    /// A whole number, in quotes or not. Tools that have passed it through a float write `12.0`.
     pub fn number<T: FromStr>(self) -> Option<T> {
-        str::from_utf8(self.inside()).ok()?.parse().ok()
+        let written = self.inside();
+        str::from_utf8(written.strip_suffix(b".0").unwrap_or(written)).ok()?.parse().ok()
     }
 
     pub fn cursor(self) -> Cursor<'a> {
