@@ -10,6 +10,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use humantime::parse_duration;
 
+use crate::commands::cdc::Cdc;
 use crate::commands::copy::Copy;
 use crate::commands::init::Init;
 use crate::commands::preview::Preview;
@@ -79,6 +80,9 @@ pub enum Command {
     Preview(Preview),
     /// Compute a job's outputs again, and compare them with what its destinations hold
     Verify(Verify),
+    /// See or reset how far a job has read a database's log
+    #[command(subcommand)]
+    Cdc(Cdc),
     /// Read a Flight output, from a cluster or from a local run
     Read(Read),
     /// Run a whole cluster in this process, for trying things

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use rowpump_job::Result;
+use rowpump_job::{Error, Result};
 
 use crate::{Bookmark, Fault};
 
@@ -34,6 +34,11 @@ pub trait Destination: Send + Sync {
     /// What an earlier commit has left here for an incremental source.
     fn bookmark(&self, _key: &str) -> Result<Option<Bookmark>> {
         Ok(None)
+    }
+
+    /// Replaces one that is there, without any rows.
+    fn store_bookmark(&self, _bookmark: &Bookmark) -> Result<()> {
+        Err(Error::internal("this destination keeps no positions"))
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rowpump_job::{self as job, Error, Result};
 
-use crate::{Bookmark, Databases, Destination, Outset, Piece, Source};
+use crate::{Bookmark, Databases, Destination, LogPlan, Logged, Logs, Outset, Piece, Source};
 
 /// A family of sources and destinations. Each method returns `None` for what is another's.
 pub trait Connector: Send + Sync {
@@ -67,6 +67,34 @@ impl Registry {
         match keeper {
             job::DestinationKind::Database(database) => self.databases()?.bookmark(database, key),
             _ => self.destination(keeper)?.bookmark(key),
+        }
+    }
+
+    pub fn logs(&self) -> Result<&dyn Logs> {
+        self.databases()?.logs().ok_or_else(|| Error::internal("no connector reads logs"))
+    }
+
+    /// For a job's sources that read one log, with the positions that their keepers have now.
+    pub fn log_plan<'a>(&self, job: &job::Job, sources: &[&'a job::Source]) -> Result<LogPlan<'a>> {
+        let mut plan = LogPlan { owner: String::new(), tables: Vec::new() };
+        for ((source, cdc), own) in sources.iter().filter_map(|source| source.log().zip(source.incremental.as_ref())) {
+            let keeper = &job.destinations[own.keeper].kind;
+            let place = match keeper {
+                job::DestinationKind::Database(database) => format!("{database} in {}", database.connection.place()),
+                other => other.to_string(),
+            };
+            plan.owner = if plan.tables.is_empty() { format!("{}, at {place}", own.key) } else { plan.owner };
+            let position = self.bookmark(keeper, &own.key)?.map(|found| found.position).filter(|own| !own.is_empty());
+            plan.tables.push(Logged { source, cdc, position });
+        }
+        Ok(plan)
+    }
+
+    /// Moves a position without any rows.
+    pub fn store_bookmark(&self, keeper: &job::DestinationKind, bookmark: &Bookmark) -> Result<()> {
+        match keeper {
+            job::DestinationKind::Database(database) => self.logs()?.store(database, bookmark),
+            _ => self.destination(keeper)?.store_bookmark(bookmark),
         }
     }
 

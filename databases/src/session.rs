@@ -274,6 +274,11 @@ pub trait Writing: Link {
         Ok(())
     }
 
+    /// Whether an UPDATE may set an identity column.
+    fn updates_identity(&mut self, _table: &TableName, _column: &Column) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Makes an identity column go on after the values that have been loaded into it.
     fn advance_identity(&mut self, _table: &TableName, _column: &Column) -> Result<()> {
         Ok(())

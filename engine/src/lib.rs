@@ -1,6 +1,7 @@
 //! Does a job's units of work: describes sources, pumps rows through steps into staging, and takes
 //! destinations through their commit.
 
+mod changes;
 mod distributed;
 mod exchange;
 mod expression;

@@ -12,6 +12,9 @@ use rowpump_job::{Error, Result};
 /// In a list of rows, the lack of one.
 pub const NO_ROW: u32 = u32::MAX;
 
+/// A batch should stay in the processor's cache while it is pumped.
+pub const BATCH_BYTES: usize = 1 << 20;
+
 /// Arrow's `take` copies a list's items a row at a time, through a dynamic call for each of their columns.
 pub fn take(columns: &[ArrayRef], rows: &[u32]) -> Result<Vec<ArrayRef>> {
     let indices = UInt32Array::from(rows.to_vec());
@@ -72,6 +75,15 @@ pub fn grouped(rows: impl Iterator<Item = (u32, u32)> + Clone, count: usize) -> 
 /// The bytes that these rows use, of buffers that they may share.
 pub fn size(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+}
+
+pub fn bytes_a_row(batch: &RecordBatch) -> usize {
+    (size(batch) / batch.num_rows().max(1)).max(1)
+}
+
+/// How many of these rows to pump at once.
+pub fn in_a_batch(batch: &RecordBatch) -> usize {
+    (BATCH_BYTES / bytes_a_row(batch)).max(1)
 }
 
 /// About the size of a column's largest value.

@@ -69,9 +69,22 @@ impl Bookmarks<'_> {
         if self.get(&bookmark.key)?.map_or(0, |stored| stored.number) + 1 != bookmark.number {
             return Err(Bookmark::overtaken());
         }
-        let (draft, path) = (place.join(Uuid::new_v4().simple().to_string()), self.path(&bookmark.key));
+        self.draft(place, &Record { bookmark, staging: staging.into(), pieces: pieces.into() })
+    }
+
+    /// The parts that it was published with stay named, in case some are still to be put in place.
+    pub fn replace(&self, bookmark: &Bookmark) -> Result<()> {
+        let _turn = self.store.claim(self.folder)?;
+        let stored = self.store.entry(&self.path(&bookmark.key))?.map(|entry| self.record(&entry)).transpose()?;
+        let stored = stored.filter(|own| own.bookmark.number + 1 == bookmark.number).ok_or_else(Bookmark::overtaken)?;
+        let (draft, path) = self.draft(self.folder, &Record { bookmark: bookmark.clone(), ..stored })?;
+        self.store.rename(&draft, &path).and_then(|()| self.store.sync(self.folder))
+    }
+
+    fn draft(&self, place: &Path, record: &Record) -> Result<(PathBuf, PathBuf)> {
+        let (draft, path) = (place.join(format!("_{}", Uuid::new_v4().simple())), self.path(&record.bookmark.key));
         let mut stage = self.store.create(&draft)?;
-        stage.write_all(&pack(&Record { bookmark, staging: staging.into(), pieces: pieces.into() })?)?;
+        stage.write_all(&pack(record)?)?;
         stage.finish()?;
         self.store.sync(&draft).map(|()| (draft, path))
     }

@@ -66,4 +66,8 @@ impl Destination for FileDestination {
     fn bookmark(&self, key: &str) -> Result<Option<Bookmark>> {
         Bookmarks { store: self.store.as_ref(), folder: &self.file.path }.get(key)
     }
+
+    fn store_bookmark(&self, bookmark: &Bookmark) -> Result<()> {
+        Bookmarks { store: self.store.as_ref(), folder: &self.file.path }.replace(bookmark)
+    }
 }

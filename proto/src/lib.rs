@@ -37,7 +37,14 @@ impl JobSpec {
 
     /// The name of the staging of one of the job's destinations.
     pub fn staging(&self, destination: u32) -> String {
-        format!("{}-{}-{destination}", self.id, self.restarts)
+        // A folder's parts are named for it, and so sort as they were written.
+        let round = if self.round > 0 { format!("r{:010}-", self.round) } else { String::new() };
+        format!("{}-{round}{}-{destination}", self.id, self.restarts)
+    }
+
+    /// What `now()` gives.
+    pub fn now(&self) -> i64 {
+        self.submitted_micros.max(self.round_micros)
     }
 
     /// The name of the transaction that an attempt began.

@@ -1,5 +1,6 @@
 //! One module for each family of commands.
 
+pub mod cdc;
 mod cluster;
 pub mod copy;
 pub mod init;
@@ -31,6 +32,7 @@ pub async fn run(command: Command, console: &mut Console) -> Result<Exit> {
         }
         Command::Preview(arguments) => preview::preview(arguments, console).await,
         Command::Verify(arguments) => verify::verify(arguments, console).await,
+        Command::Cdc(command) => cdc::cdc(command, console).await,
         Command::Read(read) => read::read(&read, console).await,
         Command::Cluster(arguments) => {
             interruptible(async |stop| trial::cluster(&arguments, console, stop).await).await

@@ -179,6 +179,7 @@ fn gauges(scheduler: &Scheduler, now: Micros) -> impl FnOnce(&mut Registry) + us
         registry.register("running_units", "Units that workers are doing", ConstGauge::new(backlog.running));
         worker_gauges(&workers, registry);
         job_gauges(&jobs, registry);
+        lag_gauge(&jobs, now, registry);
     }
 }
 
@@ -187,6 +188,20 @@ fn worker_gauges(workers: &[WorkerInfo], registry: &mut Registry) {
     registry.register("workers", "Registered workers", labelled("state", states));
     let threads: u32 = workers.iter().filter(|worker| worker.takes_work()).map(|worker| worker.threads).sum();
     registry.register("threads", "The threads of the workers that are ready", ConstGauge::new(threads));
+}
+
+/// One that has yet to catch up is as far behind as it is old.
+fn lag_gauge(jobs: &[JobStatus], now: Micros, registry: &mut Registry) {
+    let (running, mut seen) = (jobs.iter().rev().filter(|job| !job.state().has_ended()), HashSet::new());
+    let lag = |job: &JobStatus| {
+        Some((job.name.clone(), (now - job.current_as_of_micros?.max(job.submitted_micros)) / SECOND))
+    };
+    let lags = running.filter(|job| seen.insert(&job.name)).filter_map(lag);
+    registry.register(
+        "change_lag_seconds",
+        "How far a job that follows a log may be behind it",
+        labelled("name", lags),
+    );
 }
 
 /// `jobs` come latest first.

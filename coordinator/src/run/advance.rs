@@ -80,6 +80,7 @@ impl Run {
                 None => self.record(Kind::Published(Nothing {})),
             },
             Phase::Closing if self.failed.is_none() && !self.is_last_epoch() => self.record(Kind::Closed(Nothing {})),
+            Phase::Closing if self.failed.is_none() && self.job.follows() => self.repeat(now),
             Phase::Closing => self.record(Kind::Ended(self.final_status(now))),
             Phase::Expiring => {
                 self.writes.push(Write::Forget { job: self.spec.id.clone(), facts: 0..u64::MAX });
@@ -137,12 +138,15 @@ impl Run {
             for (index, set) in self.job.families[family].sets.iter().enumerate() {
                 let loads = self.loads().filter(|load| load.family as usize == family);
                 let refused: u64 = loads.filter_map(|load| Some(receipt(load).counts.get(index)?.errors)).sum();
-                let (rejected, counts) = (splits.errors.get(index).unwrap_or(&0) + refused, totals.get(index));
+                let (rejected_before, read_before) =
+                    self.earlier_rounds(&set.name).map_or((0, 0), |own| (own.errors, own.read));
+                let (rejected, counts) =
+                    (splits.errors.get(index).unwrap_or(&0) + refused + rejected_before, totals.get(index));
                 let in_set = |cause| too_many(cause).within(format!("set `{}`", set.name));
-                let read = counts.map(|counts| counts.read);
+                let read = counts.map(|counts| counts.read + read_before);
                 set.max_errors.map_or(Ok(()), |limit| limit.check(rejected, read)).map_err(in_set)?;
                 if let Some(cause) = counts
-                    .filter(|_| set.max_errors.or(self.job.max_errors).is_none())
+                    .filter(|_| set.max_errors.or(self.job.max_errors).is_none() && read_before == 0)
                     .and_then(|counts| all_rejected(set, counts))
                 {
                     return Err(in_set(format!("{cause} (to allow that, set `max_errors`)")));

@@ -5,6 +5,7 @@ mod advance;
 mod comparison;
 mod graph;
 mod outcome;
+mod rounds;
 mod snapshots;
 mod splits;
 mod status;
@@ -61,6 +62,8 @@ pub struct Run {
     committed: BTreeMap<u32, fact::Transaction>,
     /// What databases refused in earlier epochs.
     earlier_loads: Vec<fact::Accepted>,
+    /// What a job that follows a log did before this round.
+    earlier: JobStatus,
     failed: Option<fact::Failed>,
     cancel_asked: bool,
     landed: BTreeSet<usize>,
@@ -75,6 +78,8 @@ pub struct Run {
     // The rest is not stored: a new leader finds it out again.
     writes: Vec<Write>,
     is_checked: bool,
+    /// When the logs that this round has read had no more, or 0.
+    as_of: Micros,
     /// Whether work has been undone, so that pieces that were no longer needed may be again.
     is_audit_due: bool,
     /// The families whose sources are to be compared with their descriptions, and why.
@@ -313,6 +318,7 @@ impl Run {
                 (self.failed, self.ended, self.setbacks) = (Some(failed), None, 0);
                 self.enter(if self.committing().is_empty() { Phase::Closing } else { Phase::Preparing });
             }
+            Kind::Repeated(repeated) => self.begin_round(repeated),
             Kind::CancelAsked(_) => self.cancel_asked = true,
             Kind::Ended(mut status) => {
                 if !self.keeps_staging() {

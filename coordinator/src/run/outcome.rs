@@ -55,6 +55,7 @@ impl Attempt {
 impl Run {
     pub fn hear_held(&mut self, task: &Task) {
         self.retries.remove(task);
+        self.as_of = self.held(Holding::Snapshots).map_or(self.as_of, |(held, _)| held.as_of_micros);
     }
 
     /// An `Err` means that the worker, or the link to it, was lost.
@@ -148,7 +149,7 @@ impl Run {
                     self.fail(second.at.problem(message).into(), None);
                 }
             }
-            Task::Commit { .. } | Task::Conclude { .. } => {
+            Task::Commit { .. } | Task::Conclude { .. } | Task::Acknowledge => {
                 self.done.insert(task, Some(receipt.prepared));
             }
             Task::Move { part, .. } => {
@@ -172,6 +173,8 @@ impl Run {
         };
         match () {
             _ if self.is_optional(task) => MOST_TRIES_WHEN_OPTIONAL,
+            // A job that follows a log outlasts whatever may pass.
+            _ if self.spec.round > 0 => u32::MAX,
             _ if connects
                 && !self.settings.is_cluster
                 && self.opened.keys().all(|&index| self.database_of(index).is_none())
@@ -233,7 +236,10 @@ impl Run {
         self.failed.is_some()
             || matches!(
                 task,
-                Task::Commit { step: Step::Close, .. } | Task::Move { .. } | Task::Conclude { tidies: true, .. }
+                Task::Commit { step: Step::Close, .. }
+                    | Task::Move { .. }
+                    | Task::Conclude { tidies: true, .. }
+                    | Task::Acknowledge
             )
     }
 
@@ -245,7 +251,7 @@ impl Run {
         match task {
             Task::Commit { step: Step::Publish, .. } | Task::Move { .. } => {}
             _ if self.phase == Phase::Expiring && !has_workers => {}
-            Task::Conclude { tidies: true, .. } if is_overdue => _ = self.done.insert(task, None),
+            Task::Conclude { tidies: true, .. } | Task::Acknowledge if is_overdue => _ = self.done.insert(task, None),
             Task::Hold(Holding::Transaction(database)) if is_overdue && self.failed.is_some() => {
                 _ = self.given_up.insert(database)
             }

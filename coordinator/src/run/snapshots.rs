@@ -1,8 +1,9 @@
 //! The snapshots from which an epoch reads its databases. One unit holds them all, and nothing of that is
 //! stored: rows read under a snapshot that is gone cannot be put together with any others.
 
-use rowpump_proto::Held;
+use rowpump_job::Source;
 use rowpump_proto::fact::Fact as Kind;
+use rowpump_proto::{Held, Snapshots};
 
 use super::{Holding, Run, Task};
 use crate::roster::Roster;
@@ -29,8 +30,17 @@ impl Run {
     pub(super) fn snapshot_holder(&self, family: usize) -> Option<&str> {
         let (held, worker) = self.held(Holding::Snapshots)?;
         let sources = self.job.families[family].sets.iter().flat_map(|set| &set.sources);
-        let mut databases = sources.filter_map(|source| Some(source.database()?.connection.number as u32));
-        databases.any(|database| held.private.contains(&database)).then_some(worker)
+        sources.filter_map(Source::snapshot_number).any(|number| held.private.contains(&number)).then_some(worker)
+    }
+
+    /// The destinations that keep the positions of the epoch's logs.
+    pub(super) fn log_keepers(&self) -> impl Iterator<Item = usize> {
+        let sources = self.snapshot_families().flat_map(|family| self.job.families[family].sources());
+        sources.filter_map(|(_, source)| Some(source.log().and(source.incremental.as_ref())?.keeper))
+    }
+
+    pub(super) fn snapshots_order(&self) -> Snapshots {
+        Snapshots { families: self.snapshot_families().map(|family| family as u32).collect() }
     }
 
     /// What is read on a worker that is leaving would only have to be read again.

@@ -16,7 +16,9 @@ impl Run {
     pub fn summary(&self, now: Micros) -> JobStatus {
         let state = match (&self.ended, self.phase) {
             (Some(status), _) => status.state(),
-            (_, Phase::Pumping) if self.running.is_empty() && self.families.iter().all(Option::is_none) => {
+            (_, Phase::Pumping)
+                if self.spec.round == 0 && self.running.is_empty() && self.families.iter().all(Option::is_none) =>
+            {
                 State::Queued
             }
             (_, Phase::Pumping) => State::Running,
@@ -39,6 +41,7 @@ impl Run {
                 .or(retrying)
                 .filter(|_| !self.has_ended())
                 .unwrap_or_default(),
+            current_as_of_micros: self.job.follows().then(|| self.earlier.current_as_of_micros.unwrap_or(0)),
             ..JobStatus::default()
         }
     }
@@ -57,7 +60,7 @@ impl Run {
         let accepted_size = self.epoch_families().flat_map(|(_, splits)| {
             splits.accepted().map(|accepted| splits.description.splits[accepted.split as usize].size)
         });
-        JobStatus {
+        self.with_earlier_rounds(JobStatus {
             sets: (0..self.families.len()).flat_map(|family| self.set_statuses(family)).collect(),
             workers: self.worker_tallies(),
             warnings: self.warnings(),
@@ -69,7 +72,7 @@ impl Run {
                 .map(|&destination| self.job.destinations[destination].kind.to_string())
                 .collect(),
             ..self.with_outputs(now)
-        }
+        })
     }
 
     pub(super) fn final_status(&self, now: Micros) -> JobStatus {

@@ -6,7 +6,7 @@ use rowpump_job::DestinationKind;
 use rowpump_proto::commit::Step;
 use rowpump_proto::read::Purpose;
 use rowpump_proto::unit::Work;
-use rowpump_proto::{Commit, Describe, Held, Move, Nothing, Piece, Read, Snapshots, Start, Unit, VERSION, WorkerInfo};
+use rowpump_proto::{Commit, Describe, Held, Move, Nothing, Piece, Read, Start, Unit, VERSION, WorkerInfo};
 
 use super::splits::receipt;
 use super::{Doubt, Phase, Run};
@@ -53,6 +53,7 @@ pub enum Task {
         database: usize,
         tidies: bool,
     },
+    Acknowledge,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -214,7 +215,12 @@ impl Run {
                     if self.failed.is_none() { self.closing() } else { self.opened.keys().copied().collect() };
                 let tidying =
                     self.by_database(written).into_keys().map(|database| Task::Conclude { database, tidies: true });
-                return tidying.chain(self.staging_tasks(roster)).collect();
+                // The next round would do it anyway.
+                let is_last_read = self.failed.is_none() && !self.job.follows() && self.log_keepers().next().is_some();
+                return tidying
+                    .chain(is_last_read.then_some(Task::Acknowledge))
+                    .chain(self.staging_tasks(roster))
+                    .collect();
             }
             _ => Vec::new(),
         };
@@ -331,6 +337,9 @@ impl Run {
                 let staged_for = matches!(task, Task::Load { .. }).then(|| self.epoch_destinations());
                 need.writes = staged_for.into_iter().flatten().map(labelled).collect();
             }
+            Task::Hold(Holding::Snapshots) | Task::Acknowledge => {
+                need.labels = self.log_keepers().map(|keeper| labelled(keeper).1).find(|labels| !labels.is_empty())
+            }
             Task::Compare { family } => need.rather_not = self.doubts.get(family).and_then(Doubt::rather_not),
             Task::Read { family, purpose: Purpose::Pump, .. } => {
                 need.writes = self.job.families[*family].destinations.iter().copied().map(labelled).collect()
@@ -359,9 +368,8 @@ impl Run {
         let work = match task {
             Task::ListTables => Work::ListTables(Nothing {}),
             Task::Check => Work::Check(Nothing {}),
-            Task::Hold(Holding::Snapshots) => Work::TakeSnapshots(Snapshots {
-                families: self.snapshot_families().map(|family| family as u32).collect(),
-            }),
+            Task::Hold(Holding::Snapshots) => Work::TakeSnapshots(self.snapshots_order()),
+            Task::Acknowledge => Work::Acknowledge(self.snapshots_order()),
             Task::Hold(Holding::Transaction(database)) => Work::Begin(self.begin_order(database)),
             Task::Load { database } => Work::Load(self.load_order(database, &attempt, roster)),
             Task::Conclude { database, tidies } => Work::Conclude(self.conclude_order(database, tidies)),
@@ -381,6 +389,7 @@ impl Run {
                     purpose: purpose.into(),
                     split: bytes.unwrap_or_default(),
                     start: attempt.start,
+                    number: split as u32,
                     inputs,
                     holders,
                     workers,
@@ -473,6 +482,8 @@ impl Run {
         match *task {
             Task::ListTables => "listing the tables".into(),
             Task::Check => "checking the job".into(),
+            Task::Acknowledge => "acknowledging the log".into(),
+            Task::Hold(Holding::Snapshots) if self.log_keepers().next().is_some() => "reading the log".into(),
             Task::Hold(Holding::Snapshots) => "taking a snapshot of the sources".into(),
             Task::Hold(Holding::Transaction(database)) | Task::Load { database } | Task::Conclude { database, .. } => {
                 let mut databases = self.job.destinations.iter().filter_map(|destination| destination.database());

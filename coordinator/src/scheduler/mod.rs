@@ -93,7 +93,14 @@ impl Scheduler {
             }
             None => {
                 let run = Run::submit(
-                    JobSpec { submitted_micros: self.queue_time(now), restarts: 0, listings: Vec::new(), ..spec },
+                    JobSpec {
+                        submitted_micros: self.queue_time(now),
+                        restarts: 0,
+                        round: 0,
+                        round_micros: 0,
+                        listings: Vec::new(),
+                        ..spec
+                    },
                     self.settings,
                 )?;
                 self.runs.insert(id.clone(), run);

@@ -17,6 +17,8 @@ const HEADING: &[u8] = b"rowpump job log, format 1\n";
 pub struct LogFile {
     pub file: File,
     pub path: PathBuf,
+    /// Where the facts end that say what the job is, if this handle has written those.
+    definition_ends: Option<u64>,
 }
 
 impl LogFile {
@@ -25,11 +27,15 @@ impl LogFile {
         let mut file = OpenOptions::new().read(true).append(true).create_new(true).open(path)?;
         file.lock()?;
         file.write_all(HEADING)?;
-        Ok(Self { file, path: path.into() })
+        Ok(Self { file, path: path.into(), definition_ends: None })
     }
 
     pub fn open(path: &Path) -> std::io::Result<Self> {
-        Ok(Self { file: OpenOptions::new().read(true).append(true).open(path)?, path: path.into() })
+        Ok(Self {
+            file: OpenOptions::new().read(true).append(true).open(path)?,
+            path: path.into(),
+            definition_ends: None,
+        })
     }
 
     /// The whole facts, and the length that they take. A crash can leave part of another after them.
@@ -54,7 +60,15 @@ impl LogFile {
     pub fn append(&mut self, writes: &[Write]) -> std::io::Result<()> {
         let facts =
             || writes.iter().filter_map(|write| if let Write::Append { fact, .. } = write { Some(fact) } else { None });
-        self.file.write_all(&facts().flat_map(|fact| fact.encode_length_delimited_to_vec()).collect::<Vec<_>>())?;
+        for fact in facts() {
+            if let (Some(Kind::Repeated(_)), Some(length)) = (&fact.fact, self.definition_ends) {
+                self.file.set_len(length)?;
+            }
+            self.file.write_all(&fact.encode_length_delimited_to_vec())?;
+            if let Some(Kind::Submitted(_) | Kind::Listed(_)) = fact.fact {
+                self.definition_ends = Some(self.file.metadata()?.len());
+            }
+        }
         // Without the others, a run after a power cut only has more to clear up.
         if facts().any(|fact| matches!(fact.fact, Some(Kind::Decided(_) | Kind::CommittedDatabase(_)))) {
             self.file.sync_all()?;

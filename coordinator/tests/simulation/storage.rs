@@ -74,7 +74,7 @@ impl Storage {
 
     pub fn perform(&mut self, worker: &str, unit: &Unit) -> Receipt {
         let outcome = match unit.work.as_ref().unwrap() {
-            Work::Check(_) | Work::CompareFamily(_) | Work::Dismiss(_) => Ok(Receipt::default()),
+            Work::Check(_) | Work::CompareFamily(_) | Work::Dismiss(_) | Work::Acknowledge(_) => Ok(Receipt::default()),
             Work::Describe(describe) => {
                 let has_phases = self.job.families[describe.family as usize].exchange.is_some();
                 let splits = (0..self.splits).filter(|_| describe.widenings.is_empty()).map(|split| Split {

@@ -1,5 +1,6 @@
 //! PostgreSQL's log, by logical replication. A job has a slot and a publication, both named as its reader is.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fallible_iterator::FallibleIterator;
@@ -58,15 +59,15 @@ impl Postgres {
         Ok(())
     }
 
-    /// The numbers of the tables that the job's publication lacks.
-    fn unpublished<'a>(&mut self, reader: &str, tables: impl Iterator<Item = &'a TableName>) -> Result<Vec<usize>> {
-        let oids: Vec<String> = tables.map(oid).collect();
+    /// Those that the job's publication lacks.
+    fn unpublished<'a>(&mut self, reader: &str, tables: Vec<&'a TableName>) -> Result<Vec<&'a TableName>> {
+        let oids: Vec<String> = tables.iter().map(|table| oid(table)).collect();
         let lacking = self.ask(&format!(
-            "SELECT number - 1 FROM unnest(ARRAY[{}]) WITH ORDINALITY AS wanted (own, number) WHERE own NOT IN \
+            "SELECT number - 1 FROM unnest(ARRAY[{}]::regclass[]) WITH ORDINALITY AS wanted (own, number) WHERE own NOT IN \
              (SELECT prrelid FROM pg_publication_rel JOIN pg_publication ON pg_publication.oid = prpubid WHERE pubname = '{reader}')",
             oids.join(", ")
         ))?;
-        Ok(lacking.iter().filter_map(|answer| answer.number(0)).collect())
+        Ok(lacking.iter().filter_map(|answer| tables.get(answer.number::<usize>(0)?).copied()).collect())
     }
 
     /// The server spells the values that a copy would get as text, so that both are the same.
@@ -174,10 +175,8 @@ impl Log for Postgres {
                 format!("that is {}, and the slot `{reader}` has been moved on to {moved}", spelled(least))
             }
             Some(_) if place(&slot, 2)? < most => format!("that is {}, which the log has not come to", spelled(most)),
-            Some(_) => match self.unpublished(reader, tables.iter().map(|&(table, _)| table))?.first() {
-                Some(&at) => {
-                    format!("`{}` has been made anew, or taken out of the publication `{reader}`", tables[at].0)
-                }
+            Some(_) => match self.unpublished(reader, tables.iter().map(|&(table, _)| table).collect())?.first() {
+                Some(table) => format!("`{table}` has been made anew, or taken out of the publication `{reader}`"),
                 None => return Ok(()),
             },
         };
@@ -193,11 +192,10 @@ impl Log for Postgres {
                 self.run(&format!("CREATE PUBLICATION {reader} WITH (publish_via_partition_root)"))?;
             }
         }
-        if tables.iter().any(|followed| followed.from().is_none()) {
-            for at in self.unpublished(reader, tables.iter().map(|followed| &followed.table.name))? {
-                let table = DIALECT.table(&tables[at].table.name);
-                self.run(&format!("ALTER PUBLICATION {reader} ADD TABLE ONLY {table}"))?;
-            }
+        let copied: BTreeSet<&TableName> =
+            tables.iter().filter(|own| own.from().is_none()).map(|own| &own.table.name).collect();
+        for table in self.unpublished(reader, copied.into_iter().collect())? {
+            self.run(&format!("ALTER PUBLICATION {reader} ADD TABLE ONLY {}", DIALECT.table(table)))?;
         }
         if is_afresh {
             return Ok(self.run(&format!("SELECT pg_create_logical_replication_slot('{reader}', 'pgoutput')"))?);

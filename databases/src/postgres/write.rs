@@ -160,6 +160,15 @@ impl Writing for Postgres {
         self.run("SET CONSTRAINTS ALL IMMEDIATE")
     }
 
+    fn updates_identity(&mut self, table: &TableName, column: &Column) -> Result<bool> {
+        let (oid, name) = (oid(table), literal(&column.name));
+        Ok(self
+            .ask_one(&format!(
+                "SELECT attidentity <> 'a' FROM pg_attribute WHERE attrelid = {oid} AND attname = {name}"
+            ))?
+            .is_true(0))
+    }
+
     fn advance_identity(&mut self, table: &TableName, column: &Column) -> Result<()> {
         let (table, name) = (DIALECT.table(table), &column.name);
         let sequence = format!("pg_get_serial_sequence({}, {})", literal(&table), literal(name));

@@ -162,6 +162,10 @@ impl Writing for SqlServer {
         Ok(name)
     }
 
+    fn updates_identity(&mut self, _: &TableName, _: &Column) -> Result<bool> {
+        Ok(false)
+    }
+
     fn merge(&mut self, merge: &Merge) -> Outcome<()> {
         Some(merge.update(&DIALECT)).filter(|sql| !sql.is_empty()).map_or(Ok(()), |sql| self.run(&sql))?;
         self.run_insert(merge.table, merge.columns, &merge.insert(&DIALECT, ""))

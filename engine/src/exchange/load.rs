@@ -6,12 +6,12 @@
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::SchemaRef;
-use rowpump_connector::arrow_failure;
+use rowpump_connector::{Batches, arrow_failure};
 use rowpump_job::{Error, Result};
 
+use super::Inputs;
 use crate::rows;
 
-type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
 type Ranking<'a> = Box<dyn Fn(&RecordBatch) -> Result<Vec<u64>> + 'a>;
 
 /// One of the kinds of rows that must be in memory together.
@@ -19,6 +19,21 @@ pub struct Side<'a> {
     pub schema: SchemaRef,
     pub open: Box<dyn Fn() -> Batches<'a> + 'a>,
     pub ranks: Ranking<'a>,
+}
+
+impl<'a> Side<'a> {
+    /// One partition of a channel.
+    pub fn of(
+        inputs: &'a Inputs,
+        channel: &str,
+        partition: u32,
+        schema: SchemaRef,
+        ranks: impl Fn(&RecordBatch) -> Result<Vec<u64>> + 'a,
+    ) -> Result<Self> {
+        let parcels = inputs.parcels(channel, partition)?;
+        let open = move || Box::new(parcels.clone().into_iter().flat_map(|parcel| inputs.batches(&parcel))) as Batches;
+        Ok(Self { schema, open: Box::new(open), ranks: Box::new(ranks) })
+    }
 }
 
 pub struct Loader<'a, const SIDES: usize> {

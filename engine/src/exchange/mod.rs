@@ -35,6 +35,11 @@ pub struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
+    /// For a [`Loader`]. A round is held twice for a moment, as it is put together.
+    pub fn budget(&self) -> usize {
+        self.engine.unit_memory() / 2
+    }
+
     /// One for each piece that has any of its rows, in source order.
     pub fn channels(&self, name: &str) -> impl Iterator<Item = &Channel> {
         self.read.inputs.iter().flat_map(|piece| &piece.channels).filter(move |found| found.name == name)

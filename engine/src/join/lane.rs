@@ -7,9 +7,9 @@ use rowpump_connector::{arrow_failure, schema};
 use rowpump_job::{Error, Result};
 use rowpump_proto::Parcel;
 
-use super::{BATCH_BYTES, Carried, Shortcut, budget, bytes_a_row};
+use super::{Carried, Shortcut};
 use crate::exchange::{Inputs, Loader, Scatter, Side};
-use crate::keys::{Key, mix};
+use crate::keys::{Key, mix, partition_of};
 use crate::rows;
 
 /// A channel of the exchange that holds one rowset's rows, with the chapters that they have been given so far.
@@ -51,7 +51,7 @@ impl Lane {
         let (mut batch, mut ranks, mut orphans) = (batch.clone(), self.ranks(batch, inputs)?, None);
         let mut count = inputs.partitions;
         let targets: Vec<u32> = match &self.cut {
-            Cut::ByKey(_) => ranks.iter().map(|hash| (((hash >> 32) * u64::from(count)) >> 32) as u32).collect(),
+            Cut::ByKey(_) => ranks.iter().map(|&hash| partition_of(hash, count)).collect(),
             Cut::InOrder(first) => {
                 let run = inputs.rows(first).div_ceil(count.into()).max(1);
                 ranks.iter().map(|ordinal| (ordinal / run).min((count - 1).into()) as u32).collect()
@@ -144,10 +144,9 @@ impl Lane {
         partition: u32,
         mut send: impl FnMut(RecordBatch) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut loader = Loader::new([self.side(inputs, partition)?], budget(inputs));
+        let mut loader = Loader::new([self.side(inputs, partition)?], inputs.budget());
         while let Some(round) = loader.next()? {
-            let rows_at_once = (BATCH_BYTES / bytes_a_row(&round[0])).max(1);
-            for rows in self.in_source_order(&round[0]).chunks(rows_at_once) {
+            for rows in self.in_source_order(&round[0]).chunks(rows::in_a_batch(&round[0])) {
                 send(rows::take_batch(&round[0], rows)?)?;
             }
         }

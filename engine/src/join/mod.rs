@@ -20,10 +20,7 @@ pub use self::lane::{Cut, Lane};
 pub use self::shortcut::Shortcut;
 use crate::exchange::{Inputs, Loader};
 use crate::keys::{Index, Key};
-use crate::rows::{self, NO_ROW};
-
-/// A batch should stay in the processor's cache while it is pumped.
-const BATCH_BYTES: usize = 1 << 20;
+use crate::rows::{self, BATCH_BYTES, NO_ROW, bytes_a_row};
 
 pub struct Join {
     /// The children's set.
@@ -54,7 +51,7 @@ impl Join {
         mut send: impl FnMut(Joined) -> Result<(), E>,
     ) -> Result<(), E> {
         let sides = [self.parents.side(inputs, partition)?, self.children.side(inputs, partition)?];
-        let mut loader = Loader::new(sides, budget(inputs));
+        let mut loader = Loader::new(sides, inputs.budget());
         while let Some(round) = loader.next()? {
             self.join(&round[0], &round[1], &mut send)?;
         }
@@ -99,7 +96,7 @@ impl Join {
             send(Joined::Parents(schema::batch(&self.schema, columns, count)?))?;
             rest = others;
         }
-        for orphans in group(nobody).chunks((BATCH_BYTES / child_bytes).max(1)) {
+        for orphans in group(nobody).chunks(rows::in_a_batch(children)) {
             let orphans = rows::take_batch(children, orphans)?;
             send(if self.keeps_orphans {
                 Joined::Parents(self.under_stand_ins(orphans)?)
@@ -116,13 +113,4 @@ impl Join {
         columns.push(rows::chapters(orphans, std::iter::repeat_n(1, count), None)?);
         schema::batch(&self.schema, columns, count)
     }
-}
-
-/// A round is held twice for a moment, as it is put together.
-fn budget(inputs: &Inputs) -> usize {
-    inputs.engine.unit_memory() / 2
-}
-
-fn bytes_a_row(batch: &RecordBatch) -> usize {
-    (rows::size(batch) / batch.num_rows().max(1)).max(1)
 }

@@ -15,6 +15,17 @@ pub struct Index {
 impl Index {
     /// Of rows with equal keys, the one that comes first in `order` stands for all.
     pub fn new(keys: Keys, order: impl Iterator<Item = u32>) -> Result<Self> {
+        Self::build(keys, order, |_, _| {})
+    }
+
+    /// For each row in `order`, the first there that has its key; `NO_ROW` for the others.
+    pub fn firsts_of(keys: Keys, order: impl Iterator<Item = u32>) -> Result<Vec<u32>> {
+        let mut firsts = vec![NO_ROW; keys.hashes.len()];
+        Self::build(keys, order, |row, first| firsts[row as usize] = first).map(|_| firsts)
+    }
+
+    /// Tells `found` of each row, and the one that stands for it.
+    fn build(keys: Keys, order: impl Iterator<Item = u32>, mut found: impl FnMut(u32, u32)) -> Result<Self> {
         let mut index =
             Self { slots: vec![NO_ROW; (keys.hashes.len() * 2).next_power_of_two()], keys, has_repeats: false };
         let is_equal = index.keys.equality(&index.keys)?;
@@ -26,6 +37,7 @@ impl Index {
                 NO_ROW => index.slots[slot] = row,
                 _ => index.has_repeats = true,
             }
+            found(row, index.slots[slot]);
         }
         Ok(index)
     }

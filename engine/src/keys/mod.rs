@@ -116,6 +116,11 @@ impl Keys {
     }
 }
 
+/// Which of so many partitions a hash is in. Tables go by its lowest bits, so this goes by the highest.
+pub fn partition_of(hash: u64, count: u32) -> u32 {
+    (((hash >> 32) * u64::from(count)) >> 32) as u32
+}
+
 /// Spreads each bit of a number over all 64, one to one.
 pub fn mix(value: u64) -> u64 {
     let spread = (value ^ value >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15);

@@ -8,6 +8,7 @@ use rowpump_connector::schema;
 use rowpump_job::{Family, Mode, Result, Set, Source, StepKind};
 
 use super::{Action, SetPlan};
+use crate::changes::Stage;
 use crate::join::{Carried, Cut, Join, Lane, Shortcut};
 use crate::keys::Key;
 use crate::rows::chapter_field;
@@ -24,6 +25,8 @@ pub struct Inlet {
 pub enum Way {
     /// An index into the family's sources. With a lane, its rows go there, to be joined.
     Source(usize, Option<Lane>),
+    /// One stage of such a source's changes.
+    Changes(usize, Stage),
     /// No rows: it only sees whether the shortcut can be taken.
     Scout(Shortcut),
     Join(Box<Join>),
@@ -47,6 +50,7 @@ pub fn of(family: &Family, sets: &mut [SetPlan], takes_shortcuts: bool) -> Resul
     let mut planner = Planner { family, sets, takes_shortcuts, inlets: Vec::new() };
     for (index, (set, source)) in family.sources().into_iter().enumerate() {
         if source.is_reference
+            || source.waits_for_changes()
             || planner.is_joined(set)
             || family.children(set).any(|(child, _)| planner.is_joined(child))
         {
@@ -104,8 +108,16 @@ impl Planner<'_, '_> {
         let has_lookup = pumped.iter().flat_map(|set| &set.steps).any(|step| matches!(step.kind, StepKind::Lookup(_)));
         let is_serial =
             pumped.iter().any(|set| reaches_serial_script(set, if std::ptr::eq(*set, own) { output } else { 0 }));
+        // A script that sees several sources in order has them all in one unit.
+        let waits = own.sources.iter().any(Source::waits_for_changes);
+        let entry = if waits { Stage::LAST_PHASE } else { has_lookup.into() };
+        let spec = self.family.sources()[source].1;
         let (way, phase) = match self.joined_children(set)?[..] {
-            [] => (Way::Source(source, None), has_lookup.into()),
+            [] if let (Some(_), [early @ .., last]) = (&spec.cdc, Stage::all_for(spec, self.takes_shortcuts)) => {
+                early.iter().zip(0..).for_each(|(&stage, phase)| _ = self.add(set, Way::Changes(source, stage), phase));
+                (Way::Changes(source, *last), entry)
+            }
+            [] => (Way::Source(source, None), entry),
             [(child, ref keys)] if self.takes_shortcuts => self.add_shortcut(set, child, keys)?,
             _ => self
                 .add_joins(set, Cut::InOrder(lane_name(set, 0)), 0)

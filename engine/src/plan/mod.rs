@@ -1,5 +1,6 @@
 //! A family of sets, compiled for its sources' columns.
 
+mod changes;
 mod inlets;
 mod set;
 mod shape;
@@ -17,6 +18,7 @@ pub use self::set::{Action, Inherited, SetPlan, Write};
 pub use self::shape::{Shape, chapters};
 use self::uses::Uses;
 use crate::Engine;
+use crate::changes::Changes;
 use crate::expression::Compiler;
 use crate::pump::rejects;
 
@@ -30,6 +32,8 @@ pub struct Plan<'a> {
     pub inlets: Vec<Inlet>,
     /// For each source.
     pub uses: Vec<Uses>,
+    /// By source.
+    pub changes: BTreeMap<usize, Changes>,
 }
 
 pub struct Sink {
@@ -49,9 +53,11 @@ impl<'a> Plan<'a> {
     ) -> Result<Self> {
         let compiler = Compiler::new(job, &engine.registry, now);
         let numbers: Vec<usize> = family.sources().iter().map(|(_, source)| source.number).collect();
+        let mut changes = changes::of(family, sources)?;
+        let entering = |at: usize| changes.get(&at).map(|own| &own.output).or(sources.get(at));
         let (mut sets, mut problems) = (Vec::new(), Vec::new());
         for set in &family.sets {
-            let own = set.sources.iter().filter_map(|source| sources.get(numbers.binary_search(&source.number).ok()?));
+            let own = set.sources.iter().filter_map(|source| entering(numbers.binary_search(&source.number).ok()?));
             let own: Vec<SchemaRef> = own.cloned().collect();
             let (plan, found) = SetPlan::compile(set, Shape::of(family, &own, &sets)?, own, &sets, &compiler);
             problems.extend(found);
@@ -60,10 +66,11 @@ impl<'a> Plan<'a> {
         if !problems.is_empty() {
             return Err(problems.into());
         }
+        changes::fit_to_writes(job, &sets, &mut changes)?;
         shape::fit_together(family, &mut sets)?;
         let inlets = inlets::of(family, &mut sets, takes_shortcuts)?;
-        let mut plan =
-            Self { job, family, sets, sinks: BTreeMap::new(), inlets, uses: vec![Uses::default(); sources.len()] };
+        let uses = vec![Uses::default(); sources.len()];
+        let mut plan = Self { job, family, sets, sinks: BTreeMap::new(), inlets, uses, changes };
         plan.open_sinks(engine).map(|()| plan)
     }
 

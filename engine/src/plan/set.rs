@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use rowpump_connector::schema;
-use rowpump_job::{DestinationKind, Job, Mode, Problem, Set, Step, StepKind, WriteMode};
+use rowpump_job::{CdcFormat, DestinationKind, Job, Mode, Problem, Set, Source, Step, StepKind};
 
 use super::Shape;
 use crate::expression::Compiler;
@@ -218,15 +218,20 @@ fn wide_numbers(step: &Step, action: &Action, input: usize, columns: &Schema) ->
 
 /// A database makes a new table from the notes that the rows have of their old one.
 fn written_schema(job: &Job, set: &Set, step: &Step, input: &SchemaRef) -> SchemaRef {
+    // A truncate has no values.
+    let may_truncate = |source: &Source| {
+        source.log().is_some() || source.cdc.as_ref().is_some_and(|cdc| cdc.format == CdcFormat::Debezium)
+    };
+    let input = &if set.sources_of(step.inputs[0]).any(may_truncate) { schema::nullable(input) } else { input.clone() };
     let StepKind::Write(destination) = step.kind else { return schema::for_writing(input) };
     let Some(database) = job.destinations[destination].database() else { return schema::for_writing(input) };
     let makes_rows = |step: &Step| matches!(step.kind, StepKind::Union | StepKind::Sql(_) | StepKind::Script(_));
     let may_repeat = set.steps.iter().any(makes_rows)
         || set.outputs[step.inputs[0]].carries_rejects
         || set.rowset.as_ref().is_some_and(|rowset| rowset.mode == Mode::Hierarchical && rowset.parent.is_some())
-        || set.sources.iter().any(|source| source.incremental.is_some());
-    let upserts = database.table().is_some_and(|(_, write)| write == WriteMode::Upsert);
-    if may_repeat && !upserts { schema::without_key(input) } else { input.clone() }
+        || set.sources.iter().any(|source| source.incremental.is_some() || source.cdc.is_some());
+    let goes_by_key = database.table().is_some_and(|(_, write)| write.goes_by_key());
+    if may_repeat && !goes_by_key { schema::without_key(input) } else { input.clone() }
 }
 
 fn growth(step: &Step) -> usize {

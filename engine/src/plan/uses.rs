@@ -10,6 +10,7 @@ use rowpump_proto::Storage;
 
 use super::{Action, Plan, SetPlan};
 use crate::Engine;
+use crate::changes::Changes;
 
 /// For each column of a source, as [`Scan`](rowpump_connector::Scan) takes them.
 #[derive(Clone, Default)]
@@ -33,8 +34,12 @@ impl Plan<'_> {
     ) -> Result<Self> {
         // A union meets columns without regard to case.
         let fold = |name: &str| name.trim().to_lowercase();
-        let looked_at: HashSet<String> =
-            self.sets.iter().flat_map(SetPlan::columns_used).map(|name| fold(&name)).collect();
+        let used = self
+            .sets
+            .iter()
+            .flat_map(SetPlan::columns_used)
+            .chain(self.changes.values().flat_map(Changes::columns_used));
+        let looked_at: HashSet<String> = used.map(|name| fold(&name)).collect();
         let (mut uses, mut schemas) = (Vec::new(), Vec::new());
         for ((set, source), columns) in self.family.sources().into_iter().zip(sources) {
             let is_free = |field: &Field| !looked_at.contains(&fold(field.name()));

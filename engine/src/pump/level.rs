@@ -4,6 +4,7 @@ use arrow::array::{ArrayRef, UInt32Array};
 use rowpump_connector::{Origin, Reader};
 use rowpump_job::{Error, Result};
 
+use crate::changes::Changes;
 use crate::join::Carried;
 use crate::plan::{Inherited, Shape};
 use crate::rows;
@@ -14,6 +15,8 @@ pub struct Level<'a> {
     pub places: Places<'a>,
     /// The parents' level, and each row's parent in it.
     pub above: Option<(&'a Level<'a>, Vec<u32>)>,
+    /// Set if the rows are changes.
+    pub changes: Option<&'a Changes>,
 }
 
 #[derive(Clone, Copy)]
@@ -23,13 +26,13 @@ pub enum Places<'a> {
     Rowset(&'a Shape),
     /// Rows that a step has made, with what to call them and how many came before.
     Made(&'a str, u64),
-    /// Rows that a database has refused, with the file that they are from unless they say otherwise.
+    /// Rows that have waited, as those do that a database has refused, with the file that they are from unless they say otherwise.
     Loaded(Carried, &'a str),
 }
 
 impl<'a> Level<'a> {
     pub fn top(columns: Vec<ArrayRef>, places: Places<'a>) -> Self {
-        Self { columns, places, above: None }
+        Self { columns, places, above: None, changes: None }
     }
 
     pub fn origin(&self, row: usize) -> Origin<'_> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt8Array};
 use arrow::datatypes::{DataType, Field, Schema};
+use rowpump_connector::changes::Staged;
 use rowpump_connector::{Fault, FaultCode, Incoming, schema};
 use rowpump_job::{Choice, Component, DatabaseDestination, Effect, Error, Result};
 
@@ -43,9 +44,14 @@ impl Pass<'_, '_> {
         let choices: ArrayRef =
             Arc::new(flow.choices.clone().unwrap_or_else(|| UInt8Array::from_value(0, flow.count())));
         let choice = Field::new(CHOICE, DataType::UInt8, false).into();
-        let schema =
-            Arc::new(Schema::new([flow.rows.schema_ref().fields(), &Carried::fields()[..], &[choice]].concat()));
-        let rows = schema::batch(&schema, [flow.rows.columns(), &carried, &[choices]].concat(), flow.count())?;
+        let (mut fields, mut columns) = (flow.rows.schema_ref().fields().to_vec(), flow.rows.columns().to_vec());
+        if self.pump.plan.job.destinations[destination].applies() {
+            fields.extend(Staged::fields());
+            columns.extend(self.staged(flow)?.columns());
+        }
+        fields.extend(Carried::fields().into_iter().chain([choice]));
+        columns.extend(carried.into_iter().chain([choices]));
+        let rows = schema::batch(&Arc::new(Schema::new(fields)), columns, flow.count())?;
         Ok(self.pump.writers.write(destination, &rows)?)
     }
 }

@@ -1,7 +1,9 @@
 //! Takes each batch through all of a family's steps while it is in cache, so that a source is read once
 //! however many outputs and rowsets there are.
 
+mod changes;
 mod flow;
+pub mod lacks;
 mod level;
 pub mod loads;
 mod pass;
@@ -20,7 +22,8 @@ use rowpump_job::{Error, Result};
 use rowpump_proto::{Counts, Failure, Receipt};
 
 use self::flow::Flow;
-use self::level::{Level, Places};
+use self::level::Level;
+pub use self::level::Places;
 use self::pass::Pass;
 use self::rejects::Exception;
 use self::tree::Standing;
@@ -56,6 +59,7 @@ pub struct Pump<'a> {
     /// By set and step.
     tables: HashMap<(usize, usize), Arc<Table>>,
     rows_carried: u64,
+    batches: u32,
     lines_logged: usize,
 }
 
@@ -72,6 +76,7 @@ impl<'a> Pump<'a> {
             exceptions: Vec::new(),
             tables: HashMap::new(),
             rows_carried: 0,
+            batches: 0,
             lines_logged: 0,
         }
     }
@@ -163,6 +168,7 @@ impl<'a> Pump<'a> {
 
     /// Does a batch's work, and then writes and counts its rejects.
     fn one_batch(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+        self.batches += 1;
         let (job, sets, outcome) = (self.plan.job, &self.plan.family.sets, work(self));
         let mut exceptions = std::mem::take(&mut self.exceptions);
         while let Some(file) = exceptions.first().map(|first| job.exception_file(&sets[first.set])) {

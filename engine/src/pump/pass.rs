@@ -52,6 +52,7 @@ impl<'a, 'b> Pass<'a, 'b> {
             let (step, component) = (&plan.set.steps[index], &plan.set.steps[index].component);
             let input = step.inputs.iter().position(|&input| input == output).unwrap_or_default();
             let in_step = |error: Error| error.within(format!("step `{}`", component.name));
+            self.check_lacks(index, input, &flow)?;
             match &plan.actions[index] {
                 Action::Row { step: row_step, inherited, growth } => {
                     for part in flow.parts(
@@ -175,7 +176,7 @@ impl<'a, 'b> Pass<'a, 'b> {
         self.send(output, made.choose(columns, &self.plan.schemas[output], Some(&kept))?)
     }
 
-    fn bad_rows(&self, cause: String) -> Stop {
+    pub fn bad_rows(&self, cause: String) -> Stop {
         Stop::BadRows(Error::data(cause).within(format!("set `{}`", self.plan.set.name)))
     }
 

@@ -85,7 +85,8 @@ impl Pass<'_, '_> {
                 is_first: of_parent(&is_first),
                 has_copied_parent: of_parent(&copied),
             };
-            let inner = Level { columns, places: Places::Rowset(&below.shape), above: Some((level, parents)) };
+            let inner =
+                Level { columns, places: Places::Rowset(&below.shape), above: Some((level, parents)), changes: None };
             let mut pass = Pass::new(self.pump, child, &inner);
             pass.parents = Some(&written);
             let items = pass.descend(standing)?;

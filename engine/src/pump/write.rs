@@ -23,6 +23,8 @@ impl Pass<'_, '_> {
         let mut faults = sink.map_or(Ok(Vec::new()), |sink| sink.destination.refusals(&flow.rows))?;
         let database = self.pump.plan.job.destinations[destination].database();
         faults.extend(database.into_iter().flat_map(|database| loads::without_query(database, flow)));
+        let applies = database.is_some_and(|database| database.applies());
+        faults.extend(applies.then(|| self.operations(flow)).transpose()?.into_iter().flat_map(|(_, faults)| faults));
         if is_nested || !write.keys.is_empty() {
             let orphans = (0..flow.count()).filter(|&row| parents.get(row).is_none_or(|&parent| parent == NO_ROW));
             faults.extend(orphans.map(|row| Fault {

@@ -1,16 +1,33 @@
 //! `cdc_split`: changes by their `__$operation`.
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use std::ops::RangeInclusive;
+
+use arrow::array::{ArrayRef, Int32Array, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Int64Type, SchemaRef};
-use rowpump_connector::values::{Reading, Renderer, convert};
+use arrow::datatypes::{Field, SchemaRef};
+use rowpump_connector::changes::{BEFORE, DELETE, INSERT, MERGE};
+use rowpump_connector::values::Renderer;
 use rowpump_connector::{Fault, FaultCode, schema};
-use rowpump_job::{Component, OPERATION_COLUMN, Result, Type, find_column};
+use rowpump_job::{Component, OPERATION_COLUMN, Result, find_column};
 
 use super::{Compiled, Route, RowStep, Verdict};
+use crate::changes::{UNKNOWN, operations};
 
 /// The operations of `insert`, `update` and `delete`.
-const OUTPUTS: [std::ops::RangeInclusive<i64>; 3] = [2..=2, 3..=5, 1..=1];
+const OUTPUTS: [RangeInclusive<i32>; 3] = [INSERT..=INSERT, BEFORE..=MERGE, DELETE..=DELETE];
+
+/// `numbers` are the [`operations`] of the column.
+pub fn unknown_operations(field: &Field, written: &ArrayRef, numbers: &Int32Array) -> Result<Vec<Fault>> {
+    let values = Renderer::new(field, written)?;
+    let fault = |row| {
+        let message = format!(
+            "{} is not an operation: 1 is a delete, 2 an insert, and 3, 4 and 5 are updates",
+            values.excerpt(row)
+        );
+        Fault { row, code: FaultCode::Operation, column: Some(field.name().clone()), message }
+    };
+    Ok((0..numbers.len()).filter(|&row| numbers.value(row) == UNKNOWN).map(fault).collect())
+}
 
 pub struct CdcSplit {
     position: usize,
@@ -37,27 +54,12 @@ impl RowStep for CdcSplit {
 
     fn apply(&self, rows: &RecordBatch) -> Result<Verdict> {
         let (field, written) = (self.schema.field(self.position), rows.column(self.position));
-        let mut misfits = Vec::new();
-        let numbers = convert(field, written, &Reading::new(field.name(), Type::BigInt), &mut misfits)?;
-        let mut operations: Vec<i64> =
-            numbers.as_primitive::<Int64Type>().iter().map(Option::unwrap_or_default).collect();
-        misfits.iter().for_each(|misfit| operations[misfit.row] = 0);
-        // `true` converts to 1, but it is no delete.
-        if *field.data_type() == DataType::Boolean {
-            operations.fill(0);
-        }
-        let taken =
-            OUTPUTS.map(|range| BooleanBuffer::collect_bool(written.len(), |row| range.contains(&operations[row])));
-        let unknown = !&(&(&taken[0] | &taken[1]) | &taken[2]);
-        let values = Renderer::new(field, written)?;
-        let fault = |row| {
-            let message = format!(
-                "{} is not an operation: 1 is a delete, 2 an insert, and 3, 4 and 5 are updates",
-                values.excerpt(row)
-            );
-            Fault { row, code: FaultCode::Operation, column: Some(field.name().clone()), message }
+        let numbers = operations(field, written, MERGE)?;
+        let rows_of = |range: RangeInclusive<i32>| {
+            BooleanBuffer::collect_bool(numbers.len(), |row| range.contains(&numbers.value(row)))
         };
-        let faults = unknown.set_indices().map(fault).collect();
+        let (taken, unknown) = (OUTPUTS.map(rows_of), !&rows_of(DELETE..=MERGE));
+        let faults = unknown_operations(field, written, &numbers)?;
         let routes = taken.map(|rows| Route { rows: Some(rows), group: 1 }).into();
         Ok(Verdict { columns: rows.columns().to_vec(), faults, routes, dropped: Some(unknown), ..Verdict::default() })
     }

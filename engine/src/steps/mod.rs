@@ -17,6 +17,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use rowpump_connector::{Fault, FaultCode, schema};
 use rowpump_job::{Component, Disposition, Name, Problem, Result, Set, Step, StepKind, find_column};
 
+pub use self::cdc_split::unknown_operations;
 use crate::expression::Compiler;
 
 pub trait RowStep {

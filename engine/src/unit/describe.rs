@@ -13,6 +13,7 @@ use rowpump_proto::{Describe, Description, Itinerary, Layout, Widening, decode, 
 use super::numbered;
 use super::sources::{Snapshots, schemas};
 use crate::Engine;
+use crate::changes::Stage;
 use crate::plan::{Inlet, Plan, Way, chapters, unwritten_schema};
 
 /// How much of its sources' files one partition of a join stands for. In memory it is a few times more.
@@ -38,8 +39,9 @@ impl Engine {
         };
         let sources = self.open_sources(job, family, snapshots, &bookmarks)?;
         let mut found = Vec::new();
-        // A widening can give a tree other rowsets or other joins, and so other splits.
-        if describe.widenings.is_empty() || family.is_tree() {
+        // A widening can give a tree other rowsets or other joins, and changes another way, and so other splits.
+        let has_changes = family.sources().iter().any(|(_, source)| source.waits_for_changes());
+        if describe.widenings.is_empty() || family.is_tree() || has_changes {
             for (source, (set, spec)) in sources.iter().zip(family.sources()) {
                 let name =
                     if spec.component.name == "source" { String::new() } else { format!(" `{}`", spec.component.name) };
@@ -52,6 +54,7 @@ impl Engine {
             false => widened(&sources, describe)?,
         };
         (layout.partitions, layout.bookmarks) = (partitions(&found), bookmarks);
+        layout.split_counts = found.iter().map(|found| found.splits.len() as u32).collect();
         let versions: Vec<&str> = found.iter().map(|found| found.version.as_str()).collect();
         let warnings = sources.iter().zip(&layout.sources).map(|(source, layout)| source.warnings(layout));
         let warnings = first_warnings(warnings.collect::<Result<Vec<_>>>()?.concat());
@@ -180,7 +183,14 @@ fn legs(plan: &Plan, inlet: &Inlet, sources: &[connector::Description], partitio
         (0..count).map(|partition| Leg { inlet: 0, partition, split: Some(split(partition + 1)) }).collect()
     };
     match &inlet.way {
-        Way::Source(source, _) => {
+        Way::Changes(_, Stage::Elect) if !set.sources.iter().flat_map(|own| &own.cdc).any(|cdc| cdc.mode.is_net()) => {
+            cut(format!("the order of `{}`", set.name), 1)
+        }
+        Way::Changes(source, stage) if !stage.reads_source() => cut(
+            format!("the changes of `{}`", set.name),
+            if sources[*source].splits.is_empty() { 0 } else { partitions },
+        ),
+        Way::Source(source, _) | Way::Changes(source, _) => {
             let rows = plan.family.sources()[*source].1.rows();
             let is_limited = *rows != job::Source::ALL_ROWS;
             let split = |(index, split): (usize, &connector::Split)| Split {
@@ -196,7 +206,7 @@ fn legs(plan: &Plan, inlet: &Inlet, sources: &[connector::Description], partitio
                 .splits
                 .iter()
                 .enumerate()
-                .map(|found| Leg { split: Some(split(found)), ..Leg::default() })
+                .map(|found| Leg { inlet: 0, partition: found.0 as u32, split: Some(split(found)) })
                 .collect()
         }
         Way::Scout(_) => vec![Leg {

@@ -2,10 +2,10 @@
 //! unit also lets go of those: a lost worker, a new leader, a failure or a cancellation.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use rowpump_connector::{Intake, TransactionPlan, schema};
-use rowpump_job::{DatabaseSource, Error, Family, Job, Result};
+use rowpump_connector::{Intake, Snapshot, TransactionPlan, schema};
+use rowpump_job::{DatabaseSource, Error, Family, Job, Result, Source};
 use rowpump_proto::{Begin, Held, JobSpec, Receipt, Snapshots};
 
 use super::{Watcher, numbered};
@@ -24,21 +24,27 @@ impl Engine {
         order: &Snapshots,
         watcher: &mut Watcher,
     ) -> Result<Receipt> {
-        let mut by_database: BTreeMap<u32, Vec<&DatabaseSource>> = BTreeMap::new();
-        for &family in &order.families {
-            for source in
-                numbered(&job.families, family)?.sources().into_iter().filter_map(|(_, source)| source.database())
-            {
-                by_database.entry(source.connection.number as u32).or_default().push(source);
-            }
-        }
+        let (databases, mut by_number) = (self.registry.databases()?, sources_of(job, order)?);
         let (mut held, mut snapshots) = (Held::default(), Vec::new());
-        for (database, sources) in by_database {
-            let snapshot = self.registry.databases()?.snapshot(&spec.id, &sources, self.threads)?;
-            held.snapshots.insert(database, snapshot.name());
-            held.private.extend(snapshot.is_private().then_some(database));
+        let mut keep = |number: u32, snapshot: Box<dyn Snapshot>| {
+            held.snapshots.insert(number, snapshot.name());
+            held.private.extend(snapshot.is_private().then_some(number));
             snapshots.push(snapshot);
+        };
+        // Logs come first, since they may wait, and lookups should be no older than the changes.
+        let logged: Vec<_> =
+            by_number.extract_if(.., |_, own| databases.logs().is_some() && own[0].log().is_some()).collect();
+        let mut as_of = Vec::new();
+        for (number, sources) in &logged {
+            let snapshot = self.read_log(job, spec, sources, logged.len(), watcher)?;
+            as_of.push(snapshot.as_of().and_then(|time| time.duration_since(UNIX_EPOCH).ok()));
+            keep(*number, snapshot);
         }
+        for (number, sources) in by_number {
+            let sources: Vec<&DatabaseSource> = sources.into_iter().filter_map(Source::database).collect();
+            keep(number, databases.snapshot(&spec.id, &sources, self.threads)?);
+        }
+        held.as_of_micros = as_of.into_iter().min().flatten().map_or(0, |since| since.as_micros() as i64);
         hold(held, watcher, || snapshots.iter_mut().try_for_each(|snapshot| snapshot.check()))
     }
 
@@ -72,6 +78,17 @@ impl Engine {
         let transaction = self.registry.databases()?.begin(plan)?;
         hold(Held { can_stream: transaction.can_stream(), ..Held::default() }, watcher, || Ok(()))
     }
+}
+
+/// Those in databases, by the number of their snapshot.
+pub fn sources_of<'a>(job: &'a Job, order: &Snapshots) -> Result<BTreeMap<u32, Vec<&'a Source>>> {
+    let mut by_number: BTreeMap<u32, Vec<&Source>> = BTreeMap::new();
+    for &family in &order.families {
+        for (_, source) in numbered(&job.families, family)?.sources() {
+            source.snapshot_number().into_iter().for_each(|number| by_number.entry(number).or_default().push(source));
+        }
+    }
+    Ok(by_number)
 }
 
 fn hold(held: Held, watcher: &mut Watcher, mut check: impl FnMut() -> Result<()>) -> Result<Receipt> {

@@ -1,9 +1,11 @@
 //! What a worker does for each kind of unit.
 
+mod apply;
 mod commit;
 mod describe;
 mod hold;
 mod load;
+mod logs;
 mod plant;
 mod read;
 mod sources;
@@ -78,9 +80,9 @@ impl Engine {
         let set = family.map(|family| family.name.as_str());
         let _span = tracing::info_span!("unit", job = spec.id, set, unit = unit.attempt).entered();
         match work {
-            Work::Check(_) => self.check_later_epochs(&job, spec.submitted_micros).map(|()| Receipt::default()),
+            Work::Check(_) => self.check_later_epochs(&job, spec.now()).map(|()| Receipt::default()),
             Work::Describe(describe) => {
-                let description = self.survey(&job, spec.submitted_micros, describe, &unit.snapshots)?.description;
+                let description = self.survey(&job, spec.now(), describe, &unit.snapshots)?.description;
                 Ok(Receipt { description: Some(description), ..Receipt::default() })
             }
             Work::CompareFamily(family) => {
@@ -101,6 +103,7 @@ impl Engine {
             Work::Begin(begin) => self.hold_transaction(&job, spec, &unit.attempt, begin, watcher),
             Work::Load(load) => self.load(&job, unit, load, watcher),
             Work::Conclude(order) => self.conclude(&job, spec, order),
+            Work::Acknowledge(order) => self.acknowledge(&job, order).map(|()| Receipt::default()),
             Work::Dismiss(_) => Ok(Receipt::default()),
         }
     }

@@ -35,7 +35,7 @@ impl Engine {
         let schemas = sources::schemas(family, &sources, &layout)?;
         let job = describe::bound(job, read.family, &schemas)?;
         let family = numbered(&job.families, read.family)?;
-        let (now, takes_shortcuts) = (spec.submitted_micros, !layout.avoids_shortcuts);
+        let (now, takes_shortcuts) = (spec.now(), !layout.avoids_shortcuts);
         let plan = Plan::compile(self, &job, family, now, &schemas, takes_shortcuts)?;
         let plan = &plan.for_pumping(self, now, &schemas, takes_shortcuts, &read.storage)?;
         let staging = family.exchange.map(|exchange| spec.staging(exchange as u32)).unwrap_or_default();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use prost::Message;
-use rowpump_connector::{Position, Scan, Source};
+use rowpump_connector::{Chunk, Position, Reader, Scan, Source};
 use rowpump_job::{Error, ErrorKind, Job, Result, crash_point};
 use rowpump_proto::description::Split;
 use rowpump_proto::itinerary::Leg;
@@ -19,8 +19,9 @@ use rowpump_proto::{Extent, Itinerary, Layout, Read, Receipt, Start, Unit, Widen
 use super::plant::Plant;
 use super::{Watcher, numbered};
 use crate::Engine;
+use crate::changes::{self, Passage, Stage};
 use crate::exchange::Inputs;
-use crate::join::{Joined, Lane};
+use crate::join::Joined;
 use crate::plan::{Action, Plan, Way, channel};
 use crate::pump::{Pump, Stop};
 
@@ -103,8 +104,27 @@ impl Journey<'_, '_> {
             let inlet = numbered(&self.plan.inlets, leg.inlet)?;
             let (inputs, size_done) = (self.inputs, self.size_done);
             match &inlet.way {
-                Way::Source(source, lane) => self.read_source(*source, lane.as_ref(), split, start)?,
+                Way::Source(source, lane) => {
+                    let push = |pump: &mut Pump, chunk, reader: &dyn Reader| {
+                        pump.push_chunk(*source, lane.as_ref(), chunk, reader)
+                    };
+                    self.read_source(*source, &self.plan.uses[*source].unused, (split, start), push)?
+                }
+                &Way::Changes(source, stage) if stage.reads_source() => {
+                    self.read_changes(source, stage, leg.partition, (split, start))?
+                }
                 _ if !self.is_pumping() => {}
+                Way::Changes(source, stage) => {
+                    let (changes, pump) = (&self.plan.changes[source], &mut self.pump);
+                    let splits = self.layout.split_counts[*source] as usize;
+                    match stage {
+                        Stage::Elect => {
+                            self.widening.avoids_shortcuts = !changes::elect(changes, leg.partition, splits, pump)?
+                        }
+                        Stage::Net => changes::net_partition(changes, leg.partition, pump)?,
+                        _ => changes::gather(changes, leg.partition, pump, || self.watcher.report(size_done, 0))?,
+                    }
+                }
                 Way::Scout(shortcut) => self.widening.avoids_shortcuts = !shortcut.is_open(inputs)?,
                 Way::Join(join) => join.run(inputs, leg.partition, |joined| {
                     match (joined, &join.result) {
@@ -131,12 +151,26 @@ impl Journey<'_, '_> {
         Ok(self.watcher.report(size_done, self.pump.rows_read())?)
     }
 
+    fn read_changes(
+        &mut self,
+        source: usize,
+        stage: Stage,
+        number: u32,
+        place: (&Split, Option<Start>),
+    ) -> Result<(), Stop> {
+        let (plan, changes) = (self.plan, &self.plan.changes[&source]);
+        let unused = if stage == Stage::Glance { &changes.unused_at_a_glance } else { &plan.uses[source].unused };
+        let mut passage = Passage::new(changes, stage, number, self.inputs)?;
+        self.read_source(source, unused, place, |pump, chunk, reader| passage.take(pump, chunk, reader))?;
+        if self.is_pumping() { Ok(passage.finish(&mut self.pump)?) } else { Ok(()) }
+    }
+
     fn read_source(
         &mut self,
         source: usize,
-        lane: Option<&Lane>,
-        split: &Split,
-        start: Option<Start>,
+        unused: &[bool],
+        (split, start): (&Split, Option<Start>),
+        mut push: impl FnMut(&mut Pump, Chunk, &dyn Reader) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
         let (wanted, rows_before) =
             (self.plan.family.sources()[source].1.rows(), start.map_or(0, |start| start.rows_before));
@@ -151,7 +185,7 @@ impl Journey<'_, '_> {
             rows,
             verbatim: self.plan.uses[source].verbatim.clone(),
             as_json: self.plan.uses[source].as_json.clone(),
-            unused: self.plan.uses[source].unused.clone(),
+            unused: unused.to_vec(),
         })?;
         let mut is_pumping = self.is_pumping();
         while let Some(chunk) = reader.next()? {
@@ -160,7 +194,7 @@ impl Journey<'_, '_> {
                 is_pumping = false;
             }
             if is_pumping {
-                self.pump.push_chunk(source, lane, chunk, reader.as_ref())?;
+                push(&mut self.pump, chunk, reader.as_ref())?;
             }
             self.report(self.size_done + reader.progress())?;
         }

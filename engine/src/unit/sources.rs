@@ -11,7 +11,7 @@ use rowpump_proto::Layout;
 use crate::Engine;
 use crate::exchange::Unshared;
 
-/// By database.
+/// By [`snapshot_number`](rowpump_job::Source::snapshot_number).
 pub type Snapshots = BTreeMap<u32, String>;
 
 impl Engine {
@@ -24,7 +24,7 @@ impl Engine {
         bookmarks: &BTreeMap<u32, u64>,
     ) -> Result<Vec<Box<dyn Source>>> {
         let sources = family.sources().into_iter().zip(0..).map(|((_, source), index)| {
-            let snapshot = source.database().and_then(|own| snapshots.get(&(own.connection.number as u32))).cloned();
+            let snapshot = source.snapshot_number().and_then(|number| snapshots.get(&number)).cloned();
             let position = source.incremental.as_ref().map(|Incremental { key, keeper, .. }| {
                 let (registry, key, keeper) =
                     (self.registry.clone(), key.clone(), job.destinations[*keeper].kind.clone());

@@ -30,6 +30,7 @@ static SHARED: LazyLock<Shared> = LazyLock::new(|| {
     .unwrap();
     // Its zone is not the tests' own, so that whatever depends on that shows.
     let settings = "listen_addresses=127.0.0.1 unix_socket_directories= fsync=off timezone=Asia/Shanghai ssl=on \
+                    wal_level=logical max_replication_slots=200 max_wal_senders=50 \
                     ssl_cert_file=../server.pem ssl_key_file=../server.key";
     let settings: String = settings.split_whitespace().map(|setting| format!(" -c {setting}")).collect();
     let line = format!("{user} \"$(dirname \"$(command -v initdb)\")/postgres\" -D data -p {port}{settings}");

@@ -43,8 +43,8 @@ pub struct Feed<'a> {
     has_children: bool,
     /// Whether keys that differ are sure to differ to the database.
     has_exact_key: bool,
-    /// Such a key cannot always be updated.
-    has_identity_key: bool,
+    /// Whether its key cannot be updated, so that a row can only be deleted and inserted again.
+    has_fixed_key: bool,
     /// Whether it writes every column that its table's other feeds do.
     covers_others: bool,
     /// Cleared once an insert has been refused, since its row may have been there.
@@ -98,6 +98,9 @@ fn feeds<'a>(
             );
         }
         let is_exact = |key: &Column| key.kind.is_whole_number() || key.kind == Kind::Plain(Type::Uuid);
+        let identities = key_target.columns.iter().filter(|key| key.filling == Filling::Identity);
+        let movable = identities.map(|key| session.updates_identity(&table, key));
+        let has_fixed_key = movable.collect::<Result<Vec<_>>>()?.contains(&false);
         let is_guarded = target.has_primary_key || target.keys().is_empty();
         feeds.push(Feed {
             number: feeds.len(),
@@ -108,7 +111,7 @@ fn feeds<'a>(
             context,
             has_children: relations.has_children(destination),
             has_exact_key: key_target.columns.iter().all(is_exact),
-            has_identity_key: key_target.columns.iter().any(|key| key.filling == Filling::Identity),
+            has_fixed_key,
             covers_others: others.all(|other| other.columns.iter().all(|column| target.columns.contains(column))),
             trusts_inserts: (is_guarded && session.takes_bulk(&table)?).into(),
             key_target,

@@ -39,7 +39,6 @@ pub struct Shapes {
     pub all: Vec<Shape>,
     /// By feed and mask.
     partial: HashMap<(usize, Vec<u8>), usize>,
-    temporaries_made: usize,
 }
 
 impl Shapes {
@@ -48,7 +47,7 @@ impl Shapes {
             let whole: Vec<usize> = (0..feed.target.columns.len()).collect();
             [Shape::new(feed, feed.target.keys(), None), Shape::new(feed, &whole, None)]
         };
-        Self { all: feeds.iter().flat_map(of_feed).collect(), partial: HashMap::new(), temporaries_made: 0 }
+        Self { all: feeds.iter().flat_map(of_feed).collect(), partial: HashMap::new() }
     }
 
     pub fn of_key(feed: &Feed) -> usize {
@@ -93,8 +92,7 @@ impl Shapes {
 
     pub fn make_temporary(&mut self, session: &mut dyn Session, shape: usize) -> Result<()> {
         let Shape { temporary: none @ None, table, target, .. } = &mut self.all[shape] else { return Ok(()) };
-        self.temporaries_made += 1;
-        let name = format!("{OWN_PREFIX}apply_{}", self.temporaries_made);
+        let name = format!("{OWN_PREFIX}{}", uuid::Uuid::new_v4().simple());
         *none = Some(session.create_temporary(&name, table, &target.columns)?);
         Ok(())
     }

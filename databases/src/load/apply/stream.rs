@@ -188,7 +188,7 @@ impl<'a> Stream<'a> {
                 && next.feed().rank == row.feed().rank
                 && LogPlace::is_one_update(row.order(), next.order())
                 && next.key() != row.key()
-                && (!next.feed().has_identity_key || !next.lacks().is_empty())
+                && (!next.feed().has_fixed_key || !next.lacks().is_empty())
         };
         Ok(match row.operation() == DELETE && self.0.peek().is_some_and(is_its_insert) {
             true => self.next_row()?.map(|insert| Change { row: insert, moved_from: Some(row) }),
