@@ -46,7 +46,8 @@ pub fn additions(
     let fields = || written(destination, incoming).into_iter().map(|at| incoming.field(at));
     // A column of the table's that gets nothing may be the same one, under another name.
     let is_supplied = |at: usize| fields().any(|field| find_column(field.name(), &names) == Ok(at));
-    let has_no_spare = (0..names.len()).all(|at| is_supplied(at) || table.columns[at].filling != Filling::Null);
+    let has_no_spare = (0..names.len())
+        .all(|at| is_supplied(at) || matches!(table.columns[at].filling, Filling::Identity | Filling::Computed));
     let is_added = |field: &&Field| {
         names.iter().all(|name| name.to_lowercase() != field.name().to_lowercase())
             && (field.metadata().contains_key(schema::ADDED) || (destination.applies() && has_no_spare))
