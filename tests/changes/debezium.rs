@@ -1,5 +1,7 @@
 //! Debezium's events, as its connectors write them.
 
+use std::collections::BTreeMap;
+
 use rand::prelude::*;
 use serde_json::{Value, json};
 
@@ -400,6 +402,106 @@ fn a_value_that_the_log_left_out_is_taken_from_before() {
     let update = |mark| event("u", json!({"id": 1, "long": "kept"}), json!({"id": 1, "long": mark}), json!({}));
     let rows = read(&lines(&marks.map(update)), "", "").0;
     assert_eq!(briefs(&rows, &["__$update_mask", "long"]), ["0x00 kept"; 8]);
+}
+
+/// Applies the events to SQLite, and returns the table's rows.
+fn apply(sandbox: &Sandbox, source: &str, mode: &str) -> Vec<String> {
+    let job = format!(
+        "connections: {{db: 'sqlite:out.db'}}\nsource: {{{source}, cdc: {{format: debezium, keys: [id], mode: {mode}}}}}\n\
+         destination: {{connection: db, table: t, write: apply}}"
+    );
+    sandbox.write("job.yaml", job);
+    sandbox.rowpump("run job.yaml --split-size 4000").ok();
+    let mut rows: Vec<_> = sandbox.rows("sqlite:out.db --table t").lines().skip(1).map(String::from).collect();
+    rows.sort();
+    rows
+}
+
+/// A table's life as PostgreSQL's connector tells it, with the rows that it ends in.
+fn history(random: &mut StdRng, has_old_rows: bool) -> (Vec<Value>, Vec<String>) {
+    let (mut table, mut events) = (BTreeMap::<u64, Value>::new(), Vec::new());
+    for step in 1..300 {
+        let source = json!({"lsn": step, "sequence": format!("[\"{}\",\"{step}\"]", step / 4 * 4)});
+        let mut tell = |op, before, after| events.push(event(op, before, after, source.clone()));
+        let (id, other) = (random.random_range(0..25), random.random_range(0..25));
+        let mut new = json!({"id": id, "long": format!("text {step}"), "n": step});
+        let Some(old) = table.remove(&id) else {
+            tell("c", Value::Null, new.clone());
+            table.insert(id, new);
+            continue;
+        };
+        let key = if has_old_rows { old.clone() } else { json!({"id": id, "long": "", "n": null}) };
+        let choice = random.random_range(0..100);
+        if choice < 2 && step < 150 {
+            table.clear();
+            tell("t", Value::Null, Value::Null);
+            continue;
+        } else if choice < 20 {
+            tell("d", key, Value::Null);
+            continue;
+        }
+        let to = if choice < 45 && !table.contains_key(&other) { other } else { id };
+        new["id"] = to.into();
+        let mut after = new.clone();
+        match random.random_range(0..5) {
+            0 => (new["long"], after["long"]) = (Value::Null, Value::Null),
+            1..4 if !old["long"].is_null() && (to == id || !has_old_rows) => {
+                (new["long"], after["long"]) = (old["long"].clone(), UNAVAILABLE.into())
+            }
+            _ => {}
+        }
+        if to == id {
+            tell("u", if has_old_rows { old } else { Value::Null }, after);
+        } else {
+            tell("d", key, Value::Null);
+            tell("c", Value::Null, after);
+        }
+        table.insert(to, new);
+    }
+    let line = |row: &Value| format!("{},{},{}", row["id"], row["long"].as_str().unwrap_or_default(), row["n"]);
+    let mut rows: Vec<_> = table.values().map(line).collect();
+    rows.sort();
+    (events, rows)
+}
+
+#[test]
+fn shuffled_events_bring_a_table_to_its_sources_state() {
+    let mut random = StdRng::seed_from_u64(60);
+    for mode in ["all", "all_with_old_values", "net", "net_with_update_mask", "net_with_merge"] {
+        let (mut events, expected) = history(&mut random, mode.ends_with("values") || mode.ends_with("mask"));
+        let (sandbox, mut rows) = (Sandbox::new(), Vec::new());
+        // Each run finds the values that its events leave out in the table.
+        let cut = (200..).find(|&at| events[at]["op"] != "c").unwrap();
+        let (early, late) = events.split_at_mut(cut);
+        for (name, events) in [("a", early), ("b", &mut [json!({"ts_ms": 1})]), ("c", late)] {
+            events.shuffle(&mut random);
+            sandbox.write(&format!("topic/partition=0/{name}.json"), lines(events));
+            rows = apply(&sandbox, "file: topic/, incremental: {}", mode);
+        }
+        assert_eq!(rows, expected, "{mode}");
+    }
+}
+
+#[test]
+fn events_without_positions_are_applied_in_the_order_of_their_files() {
+    let (mut events, expected) = history(&mut StdRng::seed_from_u64(61), true);
+    events.iter_mut().for_each(|event| event["source"] = Value::Null);
+    let (first, second) = events.split_at(150);
+    for mode in ["all", "all_with_old_values", "net"] {
+        let sandbox = Sandbox::with(&[("in1.jsonl", &lines(first)), ("in2.jsonl", &lines(second))]);
+        sandbox.python(
+            "import gzip\ntext = open('in2.jsonl', 'rb').read()\nopen('in2.jsonl', 'wb').write(gzip.compress(text))",
+        );
+        assert_eq!(apply(&sandbox, "file: in*", mode), expected, "{mode}");
+    }
+}
+
+#[test]
+fn only_apply_takes_a_change_that_lacks_a_value() {
+    let update = event("u", Value::Null, json!({"id": 1, "long": UNAVAILABLE}), json!({}));
+    let sandbox = Sandbox::with(&[("in.jsonl", &lines(&[update]))]);
+    let job = "source: {file: in.jsonl, cdc: {format: debezium, keys: [id]}}\ndestination: {file: out.csv}";
+    sandbox.run(job).exits(1, &["`long`", "REPLICA IDENTITY FULL"]);
 }
 
 #[test]
