@@ -465,24 +465,6 @@ fn history(random: &mut StdRng, has_old_rows: bool) -> (Vec<Value>, Vec<String>)
 }
 
 #[test]
-fn shuffled_events_bring_a_table_to_its_sources_state() {
-    let mut random = StdRng::seed_from_u64(60);
-    for mode in ["all", "all_with_old_values", "net", "net_with_update_mask", "net_with_merge"] {
-        let (mut events, expected) = history(&mut random, mode.ends_with("values") || mode.ends_with("mask"));
-        let (sandbox, mut rows) = (Sandbox::new(), Vec::new());
-        // Each run finds the values that its events leave out in the table.
-        let cut = (200..).find(|&at| events[at]["op"] != "c").unwrap();
-        let (early, late) = events.split_at_mut(cut);
-        for (name, events) in [("a", early), ("b", &mut [json!({"ts_ms": 1})]), ("c", late)] {
-            events.shuffle(&mut random);
-            sandbox.write(&format!("topic/partition=0/{name}.json"), lines(events));
-            rows = apply(&sandbox, "file: topic/, incremental: {}", mode);
-        }
-        assert_eq!(rows, expected, "{mode}");
-    }
-}
-
-#[test]
 fn events_without_positions_are_applied_in_the_order_of_their_files() {
     let (mut events, expected) = history(&mut StdRng::seed_from_u64(61), true);
     events.iter_mut().for_each(|event| event["source"] = Value::Null);

@@ -38,7 +38,7 @@ pub struct FileSource {
     /// The paths that the job writes after it has begun to read this, tidied.
     pub job_outputs: Vec<PathBuf>,
     /// Its `cdc`, if the files hold Debezium's events.
-    pub cdc: Option<Cdc>,
+    pub cdc: Option<Box<Cdc>>,
 }
 
 /// Where the position is kept of a source that reads only what is new.

@@ -49,7 +49,7 @@ impl Reader {
         if let Some(name) = &files.file_column {
             self.note(name.at, "Debezium's events have only their table's columns, and take no `file_column`");
         }
-        (files.file.format, files.cdc) = (Some(Format::Debezium), Some(cdc.clone()));
+        (files.file.format, files.cdc) = (Some(Format::Debezium), Some(cdc.clone().into()));
     }
 
     pub fn check_changes(&mut self, job: &Job) {

@@ -47,7 +47,7 @@ struct Settings {
 
 impl Settings {
     fn of(source: &job::FileSource) -> Self {
-        Self { cdc: source.cdc.clone().unwrap_or_default(), declared: source.columns.clone() }
+        Self { cdc: source.cdc.as_deref().cloned().unwrap_or_default(), declared: source.columns.clone() }
     }
 }
 
