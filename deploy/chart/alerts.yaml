@@ -47,6 +47,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: For an hour, more than ten units have waited for each thread. Add workers.
+      - alert: RowpumpIsBehindTheLog
+        expr: max by (namespace, job, name) (rowpump_change_lag_seconds) > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.name }} is {{ $value | humanizeDuration }} behind the log that it follows."
       - alert: RowpumpIsRetrying
         expr: sum by (namespace, job) (increase(rowpump_retries_total[5m])) > 5
         for: 10m
