@@ -116,6 +116,12 @@ impl DataDir {
     }
 }
 
+/// The outputs in an `--output-store`.
+pub fn shared_shelf(store: &Path) -> Result<Kept> {
+    let root = if rowpump_job::is_s3(store) { store.into() } else { std::path::absolute(store)? };
+    Ok(Kept::new(&root, Reach::Shared))
+}
+
 pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))
 }

@@ -117,8 +117,10 @@ pub struct Apply<'a> {
     /// Reads one's changes, in order, as often as asked. Its own columns are followed by
     /// [three more](crate::changes::Staged), and by some that are only handed back with faults.
     pub open: &'a dyn Fn(usize) -> Result<Batches<'a>>,
-    /// How many there are in all.
-    pub count: u64,
+    /// How many one has.
+    pub count: &'a dyn Fn(usize) -> u64,
+    /// Whether a key is unlikely to have more than one.
+    pub are_netted: bool,
     /// About how many bytes it may hold.
     pub memory: usize,
     /// These two are as a [`Load`]'s, and are also told the destination.

@@ -322,14 +322,17 @@ impl Merge<'_> {
         others.map(|(_, column)| dialect.quote(&column.name)).collect()
     }
 
+    /// What an update sets. `None` if there are only keys.
+    pub fn assignments(&self, dialect: &Dialect) -> Option<String> {
+        let changes = self.changed(dialect).into_iter().map(|name| format!("{name} = staged.{name}"));
+        changes.reduce(|all, next| format!("{all}, {next}")).filter(|_| !self.keys.is_empty())
+    }
+
     /// With its `;`. Empty if there are only keys.
     pub fn update(&self, dialect: &Dialect) -> String {
-        let changes: Vec<String> = self.changed(dialect).iter().map(|name| format!("{name} = staged.{name}")).collect();
         let (Self { table, temporary, .. }, condition) = (self, self.condition(dialect));
-        match changes.is_empty() || self.keys.is_empty() {
-            true => String::new(),
-            false => format!("UPDATE {table} SET {} FROM {temporary} AS staged WHERE {condition};", changes.join(", ")),
-        }
+        let update = |changes| format!("UPDATE {table} SET {changes} FROM {temporary} AS staged WHERE {condition};");
+        self.assignments(dialect).map(update).unwrap_or_default()
     }
 
     pub fn insert(&self, dialect: &Dialect, overriding: &str) -> String {

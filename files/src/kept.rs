@@ -2,7 +2,7 @@
 //! record is what publishes it. An exchange's pieces are kept in the same way, until their job ends.
 
 use std::collections::HashSet;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,14 +10,16 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
-use rowpump_connector::{Destination, Encoder, Piece, Reach, Shelf, Stage, Target, arrow_failure};
-use rowpump_job::{Error, Result};
+use rowpump_connector::{Bookmark, Destination, Encoder, Piece, Reach, Shelf, Stage, Target, arrow_failure, pack, unpack};
+use rowpump_job::{Error, Incremental, Result};
 
-use crate::store::{BlobReader, Store, Stores};
+use crate::store::{BlobReader, Store, Stores, read_all};
 use crate::target::whole_piece;
 
 /// The format version of what is kept, as the name of its folder.
 const VERSION: &str = "v1";
+/// The folder for the positions of sources that write nothing but outputs. They never expire.
+const POSITIONS: &str = "positions";
 
 #[derive(Clone)]
 pub struct Kept {
@@ -40,6 +42,17 @@ impl Kept {
             return Err(Error::invalid("that is not the name of a part"));
         }
         Ok(names.iter().fold(self.root.clone(), |path, name| path.join(name)))
+    }
+
+    fn position(&self, key: &str) -> Result<PathBuf> {
+        self.path(&[POSITIONS, &Bookmark::id(key)])
+    }
+
+    fn move_bookmark(&self, draft: &Path, key: &str) -> Result<()> {
+        let folder = self.path(&[POSITIONS])?;
+        self.store.make_staging(&folder)?;
+        self.store.rename(draft, &self.position(key)?)?;
+        [&folder, &self.root].into_iter().try_for_each(|folder| self.store.sync(folder))
     }
 }
 
@@ -72,6 +85,23 @@ impl Destination for Kept {
     fn target(&self) -> Result<Box<dyn Target>> {
         Ok(Box::new(self.clone()))
     }
+
+    fn bookmark(&self, key: &str) -> Result<Option<Bookmark>> {
+        if self.reach == Reach::Private {
+            let advice = "give the workers an `--output-store`, or write a table or a folder too";
+            return Err(Error::invalid(format!("a Flight output on the workers' own disks cannot keep a position; {advice}")));
+        }
+        self.store.entry(&self.position(key)?)?.map(|entry| Bookmark::decode(&read_all(self.store.as_ref(), &entry)?)).transpose()
+    }
+
+    fn store_bookmark(&self, bookmark: &Bookmark) -> Result<()> {
+        let draft = self.path(&[POSITIONS, &uuid::Uuid::new_v4().to_string()])?;
+        let mut stage = self.store.create(&draft)?;
+        stage.write_all(&bookmark.encode()?)?;
+        stage.finish()?;
+        self.store.sync(&draft)?;
+        self.move_bookmark(&draft, &bookmark.key)
+    }
 }
 
 impl Target for Kept {
@@ -94,20 +124,29 @@ impl Target for Kept {
     }
 
     fn prepare(&self, staging: &str, _: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>> {
+        let mut bookmarks = Vec::new();
         for piece in pieces {
             let entry = whole_piece(self.store.as_ref(), &self.path(&[staging, &piece.name])?, piece);
-            self.store
-                .sync(&entry.map_err(|error| error.within("do all workers have the same `--output-store`?"))?.path)?;
+            let entry = entry.map_err(|error| error.within("do all workers have the same `--output-store`?"))?;
+            self.store.sync(&entry.path)?;
+            if piece.name.ends_with(Incremental::PIECE_ENDING) {
+                let Bookmark { key, number, .. } = Bookmark::decode(&read_all(self.store.as_ref(), &entry)?)?;
+                if self.bookmark(&key)?.map_or(0, |stored| stored.number) + 1 != number {
+                    return Err(Bookmark::overtaken());
+                }
+                bookmarks.push((&piece.name, key));
+            }
         }
         if !pieces.is_empty() {
             self.store.sync(&self.path(&[staging])?)?;
             self.store.sync(&self.root)?;
         }
-        Ok(Vec::new())
+        if bookmarks.is_empty() { Ok(Vec::new()) } else { pack(&bookmarks) }
     }
 
-    fn publish(&self, _: &str, _: &[u8]) -> Result<()> {
-        Ok(())
+    fn publish(&self, staging: &str, prepared: &[u8]) -> Result<()> {
+        let bookmarks: Vec<(String, String)> = if prepared.is_empty() { Vec::new() } else { unpack(prepared)? };
+        bookmarks.iter().try_for_each(|(piece, key)| self.move_bookmark(&self.path(&[staging, piece])?, key))
     }
 
     fn close(&self, staging: &str, published: &[Piece]) -> Result<()> {

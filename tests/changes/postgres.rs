@@ -193,3 +193,20 @@ fn a_copy_ends_equal_under_pgbench_whoever_is_killed() {
     ];
     follow_under_kills(&pair, &tables, || pgbench("--no-vacuum --client=3 --rate=200 --time=1"), check);
 }
+
+#[test]
+fn each_run_keeps_its_changes_as_a_flight_output() {
+    let pair = Pair::new(make);
+    pair.numbers("things", 1);
+    let job = "source: {connection: db, table: things, cdc: {}}\nsteps: [{select: [__$operation, id]}]\ndestination: {flight: log}";
+    let changes = ["", "INSERT INTO things VALUES (2)", "", "DELETE FROM things WHERE id = 1"];
+    let runs = changes.map(|change| {
+        pair.sql(change);
+        pair.run(job).ok().json()["id"].as_str().unwrap().to_owned()
+    });
+    let read = |run: &str| pair.rowpump(&format!("read {run}/log")).ok().stdout.replace("__$operation,id\n", "");
+    assert_eq!(runs.map(|run| read(&run)), ["2,1\n", "2,2\n", "", "1,1\n"]);
+    pair.rowpump("cdc reset job.yaml").ok();
+    pair.run(job).ok();
+    assert_eq!(read("job"), "6,\n2,2\n");
+}

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
-use rowpump_connector::{Bookmark, LogStatus, Reach, Registry};
-use rowpump_files::{Files, Kept};
+use rowpump_connector::{Bookmark, LogStatus, Registry};
+use rowpump_files::Files;
 use rowpump_job::{Error, Job, Result, Source};
 use serde_json::json;
 
-use crate::arguments::{JobFile, Resources};
+use crate::arguments::{DataDir, JobFile, Resources};
 use crate::console::{Console, Exit, table};
-use crate::setup::{blocking, without_passwords};
+use crate::setup::{blocking, shared_shelf, without_passwords};
 
 #[derive(Subcommand)]
 pub enum Cdc {
@@ -30,6 +30,11 @@ pub struct Target {
     job: JobFile,
     #[command(flatten)]
     resources: Resources,
+    #[command(flatten)]
+    data_dir: DataDir,
+    /// The workers' own, if a cluster's Flight output keeps the positions
+    #[arg(long, env = "ROWPUMP_OUTPUT_STORE", value_name = "PATH")]
+    output_store: Option<PathBuf>,
 }
 
 /// A set's name, its source as messages show it, and how that stands.
@@ -37,9 +42,9 @@ type Line = (String, String, LogStatus);
 
 pub async fn cdc(command: Cdc, console: &mut Console) -> Result<Exit> {
     let (Cdc::Status(target) | Cdc::Reset(target) | Cdc::Drop(target)) = &command;
-    let ((spec, passwords), nowhere) = (without_passwords(target.job.load(console)?), PathBuf::new());
-    let engine =
-        target.resources.engine_with(passwords, Files::default(), Kept::new(&nowhere, Reach::Private), nowhere);
+    let (spec, passwords) = without_passwords(target.job.load(console)?);
+    let kept = target.output_store.as_deref().map_or_else(|| Ok(target.data_dir.local()?.1), shared_shelf)?;
+    let engine = target.resources.engine_with(passwords, Files::default(), kept, PathBuf::new());
     let (name, lines) = blocking(move || {
         let job = spec.parse()?;
         let job = if job.needs_listing() { engine.list_tables(&job)? } else { job };

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::arguments::{AllowedPaths, Coordinator, Resources, Server, Worker};
 use crate::console::{Console, Exit};
+use crate::setup::shared_shelf;
 use crate::setup::{private_folder, read_pem};
 
 impl Server {
@@ -93,8 +94,7 @@ pub async fn worker(arguments: &Worker, console: &Console, stop: CancellationTok
     let folder = arguments.data_dir.path()?.join("workers").join(&name);
     let (_claim, scratch) = (claim(&folder, &name)?, folder.join("scratch"));
     let kept = match &arguments.output_store {
-        Some(store) if rowpump_job::is_s3(store) => Kept::new(store, Reach::Shared),
-        Some(store) => Kept::new(&std::path::absolute(store)?, Reach::Shared),
+        Some(store) => shared_shelf(store)?,
         None => Kept::new(&folder.join("outputs"), Reach::Private),
     };
     let labels = arguments.labels.iter().cloned().collect();

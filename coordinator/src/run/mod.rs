@@ -22,7 +22,7 @@ use self::comparison::Doubt;
 use self::outcome::Retry;
 use self::splits::{Splits, receipt};
 pub use self::tasks::{Attempt, Holding, Need, Task};
-use self::transactions::Loading;
+use self::transactions::{Loading, is_bookmark};
 use crate::store::{Log, Write};
 use crate::{Micros, Settings};
 
@@ -365,7 +365,7 @@ impl Run {
                     destination: destination as u32,
                     schema: self.schema(destination),
                     is_private,
-                    parts: self.pieces(destination),
+                    parts: self.pieces(destination).into_iter().filter(|piece| !is_bookmark(piece)).collect(),
                     staging: self.spec.staging(destination as u32),
                 };
                 self.kept.retain(|earlier| earlier.destination != kept.destination);

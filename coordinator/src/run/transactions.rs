@@ -42,7 +42,7 @@ struct Stream {
     family: usize,
 }
 
-fn is_bookmark(piece: &Piece) -> bool {
+pub fn is_bookmark(piece: &Piece) -> bool {
     piece.name.ends_with(rowpump_job::Incremental::PIECE_ENDING)
 }
 

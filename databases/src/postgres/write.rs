@@ -20,6 +20,8 @@ use crate::spelling;
 /// The server starts on these while the next are encoded.
 const ROWS_IN_A_MESSAGE: usize = 1024;
 
+const MERGES_SINCE: u32 = 15_00_00;
+
 fn parts(count: usize) -> impl Iterator<Item = Range<usize>> {
     (0..count).step_by(ROWS_IN_A_MESSAGE).map(move |first| first..count.min(first + ROWS_IN_A_MESSAGE))
 }
@@ -39,6 +41,25 @@ impl Postgres {
         });
         let (start, end) = (request(|bytes| frontend::query(sql, bytes))?, signal(frontend::copy_done));
         self.send([start.into()].into_iter().chain(data).chain([end.into()]))
+    }
+
+    /// Runs what `sql` makes of whether the table takes MERGE. The planner knows nothing of a temporary table, and would
+    /// read all of the other for each set, so it is held to an index, unless a trigger would be held to that too.
+    fn run_by_key(&mut self, merge: &Merge, sql: impl Fn(bool) -> String) -> Outcome<()> {
+        let keys: Vec<String> = merge.keys.iter().map(|&key| literal(&merge.columns[key].name)).collect();
+        let found = self.ask_one(&format!(
+            "SELECT current_setting('server_version_num')::int >= {MERGES_SINCE} AND relkind IN ('r', 'p') \
+                    AND NOT relhasrules AND NOT row_security_active(oid), \
+                    EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary AND indkey::int2[] <@ \
+                            ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = indrelid AND attname = ANY (ARRAY[{}]::name[]))) \
+                    AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND NOT tgisinternal) \
+             FROM pg_class WHERE oid = to_regclass({})",
+            keys.join(", "),
+            literal(merge.table)
+        ))?;
+        let settings = ["enable_hashjoin", "enable_mergejoin", "jit"].map(|name| found.is_true(1).then_some(name));
+        let set = |to: &str| settings.iter().flatten().map(|name| format!("SET LOCAL {name} TO {to};")).collect::<String>();
+        self.run(&format!("{}{};{}", set("off"), sql(found.is_true(0) && !keys.is_empty()), set("DEFAULT")))
     }
 
     /// Returns its name.
@@ -137,8 +158,26 @@ impl Writing for Postgres {
         Ok(self.ask_one(&sql)?.is_true(0))
     }
 
-    fn merge(&mut self, merge: &Merge) -> Outcome<()> {
-        self.run(&format!("{}{}", merge.update(&DIALECT), merge.insert(&DIALECT, "OVERRIDING SYSTEM VALUE")))
+    fn merge(&mut self, merge @ Merge { table, temporary, columns, .. }: &Merge) -> Outcome<()> {
+        const OVERRIDING: &str = "OVERRIDING SYSTEM VALUE";
+        self.run_by_key(merge, |has_merge| {
+            if !has_merge {
+                return format!("{}{}", merge.update(&DIALECT), merge.insert(&DIALECT, OVERRIDING));
+            }
+            let changes = merge.assignments(&DIALECT).map(|own| format!("UPDATE SET {own}")).unwrap_or("DO NOTHING".into());
+            let values: Vec<String> = columns.iter().map(|own| format!("staged.{}", DIALECT.quote(&own.name))).collect();
+            format!(
+                "MERGE INTO {table} USING {temporary} AS staged ON {} WHEN MATCHED THEN {changes} \
+                 WHEN NOT MATCHED THEN INSERT ({}) {OVERRIDING} VALUES ({})",
+                merge.condition(&DIALECT),
+                DIALECT.list(*columns),
+                values.join(", ")
+            )
+        })
+    }
+
+    fn delete(&mut self, merge @ Merge { table, temporary, .. }: &Merge) -> Outcome<()> {
+        self.run_by_key(merge, |_| format!("DELETE FROM {table} USING {temporary} AS staged WHERE {}", merge.condition(&DIALECT)))
     }
 
     fn execute(&mut self, statements: &[Option<Statement>], choices: &[u8], rows: &RecordBatch) -> Outcome<()> {

@@ -33,7 +33,8 @@ impl Engine {
                 Ok(Box::new(batches(&share(place)?.staged)?.map(|rows| watcher.borrow_mut().report(0, 0).and(rows)))
                     as Batches)
             },
-            count: shares.iter().map(|share| share.staged.rows(LOADED)).sum(),
+            count: &|place| share(place).map_or(0, |own| own.staged.rows(LOADED)),
+are_netted: job.sources().all(|own| own.is_reference || own.cdc.as_ref().is_some_and(|cdc| cdc.mode.is_net())),
             memory: self.memory / 8,
             ignores: &|place, code| share(place).is_ok_and(|own| ignores(job, own.destination, code)),
             on_faults: &mut |place, rows, faults| {

@@ -86,26 +86,36 @@ impl Columns {
         file: &str,
     ) -> Result<Conversion> {
         let order = column_order(&schema::names(schema), &schema::names(stored), file)?;
-        let columns = order.into_iter().zip(self.readings(source, schema)).collect();
+        let columns = order.into_iter().map(Some).zip(self.readings(source, schema)).collect();
         Ok(Conversion { schema: schema::nullable(schema), columns })
     }
 }
 
 pub struct Conversion {
     schema: SchemaRef,
-    /// For each of the source's columns, its place in the file and its declared type.
-    columns: Vec<(usize, Option<Reading>)>,
+    /// For each of the source's columns, its place among those that are read, and its declared type.
+    columns: Vec<(Option<usize>, Option<Reading>)>,
 }
 
 impl Conversion {
+    /// Returns the places in the file of the columns that are still to be read. One that has a declared type is, since
+    /// it can make its row a bad one.
+    pub fn leave_out(&mut self, unused: &[bool]) -> Vec<usize> {
+        let needless = self.columns.iter_mut().zip(unused).filter(|((_, reading), unused)| **unused && reading.is_none());
+        needless.for_each(|((position, _), _)| *position = None);
+        let mut read: Vec<usize> = self.columns.iter().filter_map(|&(position, _)| position).collect();
+        read.sort_unstable();
+        self.columns.iter_mut().for_each(|(position, _)| *position = position.and_then(|own| read.binary_search(&own).ok()));
+        read
+    }
+
     pub fn chunk(&self, stored: &RecordBatch) -> Result<Chunk> {
         let mut faults = Vec::new();
         let columns = self.columns.iter().zip(self.schema.fields()).map(|((position, reading), field)| {
-            let column = stored.column(*position);
-            match reading {
-                Some(reading) => convert(stored.schema_ref().field(*position), column, reading, &mut faults),
-                None if column.data_type().is_null() => Ok(new_null_array(field.data_type(), stored.num_rows())),
-                None => Ok(column.clone()),
+            match (position.map(|at| (stored.schema_ref().field(at), stored.column(at))), reading) {
+                (Some((own, column)), Some(reading)) => convert(own, column, reading, &mut faults),
+                (Some((_, column)), None) if !column.data_type().is_null() => Ok(column.clone()),
+                _ => Ok(new_null_array(field.data_type(), stored.num_rows())),
             }
         });
         let rows = schema::batch(&self.schema, columns.collect::<Result<_>>()?, stored.num_rows())?;

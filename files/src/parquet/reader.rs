@@ -32,6 +32,7 @@ pub struct ParquetReader {
     layout: Layout,
     is_widened: bool,
     conversion: Conversion,
+    columns: ProjectionMask,
     groups: Range<usize>,
     batches: Option<(ParquetRecordBatchReader, Option<ParquetRecordBatchReader>)>,
     wanted: Range<u64>,
@@ -63,7 +64,9 @@ impl ParquetReader {
                 (0..stored.fields().len()).filter(|&index| layout.int96.contains(stored.field(index).name())).collect(),
             ));
         }
-        let conversion = layout.columns.conversion(source, &*layout.schema(source)?, &stored, &file.name)?;
+        let mut conversion = layout.columns.conversion(source, &*layout.schema(source)?, &stored, &file.name)?;
+        let wanted = other_unit.is_none().then(|| conversion.leave_out(&scan.unused));
+        let columns = wanted.map_or(ProjectionMask::all(), |own| ProjectionMask::roots(metadata.parquet_schema(), own));
         let OpenFile { chunks, footer } = open;
         let groups = range.start as usize..range.end.min(footer.num_row_groups() as u64) as usize;
         Ok(Self {
@@ -72,6 +75,7 @@ impl ParquetReader {
             metadata,
             other_unit,
             conversion,
+            columns,
             layout,
             is_widened: false,
             rows_before: footer.row_groups().iter().take(groups.start).map(rows_of).fold(0, u64::saturating_add),
@@ -119,7 +123,7 @@ impl ParquetReader {
                 .other_unit
                 .as_ref()
                 .map(|(other, columns)| open(other, ProjectionMask::roots(other.parquet_schema(), columns.clone())));
-            self.batches = Some((open(&self.metadata, ProjectionMask::all())?, other_unit.transpose()?));
+            self.batches = Some((open(&self.metadata, self.columns.clone())?, other_unit.transpose()?));
             (self.latest, self.latest_start) = (None, wanted.start);
             return Ok(true);
         }

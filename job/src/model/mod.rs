@@ -74,6 +74,7 @@ impl Job {
                     let (table, write) = database.table()?;
                     (format!("{table} in {}", database.connection.place()), write != WriteMode::Replace)
                 }
+                DestinationKind::Flight(name) if keepers.contains(&index) => (format!("{}/{name}", self.name), false),
                 _ => return None,
             };
             Some((place, adds && !keepers.contains(&index)))

@@ -51,7 +51,11 @@ impl Reader {
             written.retain(|&index| !job.takes_rejects(index));
             let keepers =
                 written.iter().filter_map(|&index| Some((keeper_name(&job.destinations[index].kind)?, index)));
-            let keeper = keepers.min_by_key(|&(_, index)| job.destinations[index].database().is_none());
+            let keeper = keepers.min_by_key(|&(_, index)| match job.destinations[index].kind {
+                DestinationKind::Database(_) => 0,
+                DestinationKind::File { .. } => 1,
+                _ => 2,
+            });
             let write = |&index: &usize| Some(job.destinations[index].database()?.table()?.1);
             let only_upserts = written.iter().all(|index| write(index) == Some(WriteMode::Upsert));
             for set in &mut job.families[family].sets {
@@ -69,7 +73,7 @@ impl Reader {
                             self.note(incremental.at, "the position would pass the rows after NO_MORE_ROWS")
                         }
                         _ if is_limited => self.note(incremental.at, "this takes no `first_row` or `last_row`"),
-                        None => self.note(incremental.at, "this needs a table or a folder, to keep its position in"),
+                        None => self.note(incremental.at, "this needs a table, a folder or a Flight output, to keep its position in"),
                         Some((kept_in, index)) => {
                             incremental.keeper = *index;
                             incremental.key = format!("job {}, set {}, from {name} to {kept_in}", job.name, set.name);
@@ -85,6 +89,7 @@ impl Reader {
 fn keeper_name(destination: &DestinationKind) -> Option<String> {
     match destination {
         DestinationKind::File { append: true, per_row: None, .. } => Some("this folder".into()),
+        DestinationKind::Flight(name) => Some(format!("the output {name}")),
         DestinationKind::Database(database) => {
             Some(database.table().map_or("queries".into(), |(table, _)| table.name.to_lowercase()))
         }

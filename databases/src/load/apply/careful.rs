@@ -48,8 +48,7 @@ impl<'a> Held<'a> {
         }
         for rows in by_feed.into_values() {
             let columns: Vec<usize> = (0..rows[0].batch.rows.num_columns()).collect();
-            let batch =
-                Batch::new(rows[0].feed(), gather(&rows.iter().map(|row| &**row).collect::<Vec<_>>(), &columns)?)?;
+            let batch = Batch::new(rows[0].feed(), gather(&rows.iter().map(|row| &**row).collect::<Vec<_>>(), &columns)?, 0)?;
             rows.into_iter().enumerate().for_each(|(index, row)| *row = Row { batch: batch.clone(), index });
         }
         self.compacted = self.changes.len();
@@ -62,8 +61,8 @@ impl<'a> Held<'a> {
 }
 
 pub fn apply<'a, 'b: 'a>(applier: &mut Applier<'_, 'b>, feeds: &'a [Feed<'a>]) -> Result<()> {
-    let (mut stream, mut held) = (Stream::open(feeds, &applier.apply)?, Held::default());
-    while let window @ [_, ..] = &applier.window(&mut stream, || true)?[..] {
+    let (mut stream, mut held) = (Stream::open(feeds, &applier.apply, Vec::new())?, Held::default());
+    while let window @ [_, ..] = &stream.window(applier.apply.memory)?[..] {
         let mut rest = window;
         while let Some(first) = rest.first() {
             if first.is_truncate()
@@ -92,10 +91,10 @@ fn sift<'a>(applier: &mut Applier, changes: &[Change<'a>], held: &mut Held<'a>) 
             continue;
         }
         let free = changes[done..].iter().take(size).take_while(|change| !held.blocks(change));
-        let (set, trusted) = (Set::of(free, &mut applier.shapes)?, next.row.feed().trusts_inserts.get());
+        let (set, trusted) = (Set::of(free, &mut applier.shapes)?, applier.shapes.trusting_inserts());
         match applier.try_set(&set)? {
             None => (done, size, held.refusals_in_a_row) = (done + set.count, size.saturating_mul(2), 0),
-            Some(_) if trusted != next.row.feed().trusts_inserts.get() => {}
+            Some(_) if trusted != applier.shapes.trusting_inserts() => {}
             Some(_) if set.count > 1 => size = set.count.div_ceil(BACK_OFF),
             refusal => {
                 held.add(next, refusal);

@@ -4,28 +4,27 @@
 //! the database refuses is tried again in shorter runs, down to single changes, which is how the source had them.
 
 mod careful;
-mod send;
+mod commands;
+mod quick;
 mod set;
 mod shapes;
 mod stream;
 mod superseded;
 
-use std::cell::Cell;
-
 use rowpump_connector::{Apply, Fault, FaultCode, TransactionPlan};
 use rowpump_job::{Error, Result, Type};
 
-use self::send::Sender;
+use self::commands::Commands;
 use self::set::Set;
 use self::shapes::Shapes;
-use self::stream::{Change, Row, Stream, gather};
+use self::stream::{Change, Row, gather};
 use super::order::Relations;
 use super::target::Target;
 use crate::column::{Column, Filling, Kind};
 use crate::session::{Failure, Session};
 
-/// With fewer changes, looking ahead for those that are superseded takes longer than it saves.
-const LEAST_TO_LOOK_AHEAD: u64 = 1 << 16;
+/// With fewer changes, the quick way takes longer than it saves.
+const LEAST_FOR_QUICK: u64 = 1 << 16;
 
 /// One destination's way into its table.
 pub struct Feed<'a> {
@@ -47,8 +46,9 @@ pub struct Feed<'a> {
     has_fixed_key: bool,
     /// Whether it writes every column that its table's other feeds do.
     covers_others: bool,
-    /// Cleared once an insert has been refused, since its row may have been there.
-    trusts_inserts: Cell<bool>,
+    /// Whether its table refuses a row that is there already, or has no key.
+    is_guarded: bool,
+    refers_to_itself: bool,
 }
 
 struct Applier<'a, 'b> {
@@ -67,7 +67,8 @@ pub fn apply(
 ) -> Result<()> {
     let feeds = feeds(session, plan, targets, relations, &apply.destinations)?;
     let mut applier = Applier { session, relations, shapes: Shapes::new(&feeds), apply };
-    if applier.apply.count >= LEAST_TO_LOOK_AHEAD && applier.try_survivors(&feeds)? {
+    let count: u64 = feeds.iter().map(|feed| (applier.apply.count)(feed.destination)).sum();
+    if count >= LEAST_FOR_QUICK && quick::try_all(&mut applier, &feeds)? {
         return Ok(());
     }
     careful::apply(&mut applier, &feeds)
@@ -113,7 +114,8 @@ fn feeds<'a>(
             has_exact_key: key_target.columns.iter().all(is_exact),
             has_fixed_key,
             covers_others: others.all(|other| other.columns.iter().all(|column| target.columns.contains(column))),
-            trusts_inserts: (is_guarded && session.takes_bulk(&table)?).into(),
+            is_guarded: is_guarded && session.takes_bulk(&table)?,
+refers_to_itself: relations.refers_to_itself(destination),
             key_target,
         });
     }
@@ -121,78 +123,24 @@ fn feeds<'a>(
 }
 
 impl Applier<'_, '_> {
-    /// Sends only what the last changes leave. Returns whether that went without a fault; if not, it is undone.
-    fn try_survivors<'c>(&mut self, feeds: &'c [Feed<'c>]) -> Result<bool>
-    where
-        Self: 'c,
-    {
-        let superseded = superseded::find(Stream::open(feeds, &self.apply)?, self.apply.memory)?;
-        if superseded.count_set_bits() == 0 {
-            return Ok(false);
-        }
-        let [set, release, undo] = self.session.dialect().savepoint;
-        self.session.run(set)?;
-        let (mut stream, mut is_superseded) = (Stream::open(feeds, &self.apply)?, superseded.iter());
-        while let window @ [_, ..] = &self.window(&mut stream, || is_superseded.next() == Some(false))?[..] {
-            let mut rest = window;
-            while let Some(first) = rest.first() {
-                if first.is_truncate() {
-                    rest = &rest[self.truncate(rest)?..];
-                    continue;
-                }
-                let set = Set::of(rest.iter(), &mut self.shapes)?;
-                let mut sender = self.sender();
-                match sender.prepare(&set).map_err(Failure::from).and_then(|()| sender.send(&set)) {
-                    Ok(()) if sender.ignored.is_empty() => rest = &rest[set.count..],
-                    Err(Failure::Other(error)) => return Err(error),
-                    _ => {
-                        self.shapes.forget_temporaries();
-                        return Ok([undo, release]
-                            .into_iter()
-                            .try_for_each(|sql| self.session.run(sql))
-                            .map(|()| false)?);
-                    }
-                }
-            }
-        }
-        Ok(self.session.run(release).map(|()| true)?)
-    }
-
-    /// As many of the next changes as can be held, but for those that are not wanted.
-    fn window<'c>(&self, stream: &mut Stream<'c>, mut is_wanted: impl FnMut() -> bool) -> Result<Vec<Change<'c>>> {
-        const MOST_BYTES: usize = 64 << 20;
-        let (mut window, mut bytes) = (Vec::new(), 0);
-        while (window.is_empty() || bytes < self.apply.memory.min(MOST_BYTES))
-            && let Some(change) = stream.next()?
-        {
-            // The others' batches are held too, from the first that is wanted on.
-            window.extend(is_wanted().then_some(change));
-            bytes += window.last().map_or(0, |last: &Change| last.row.bytes());
-        }
-        Ok(window)
-    }
-
-    fn sender<'c, 'd>(&mut self) -> Sender<'_, 'c, 'd> {
-        let (session, shapes, ignores) = (&mut *self.session, &mut self.shapes, self.apply.ignores);
-        Sender { session, shapes, ignores, ignored: Vec::new(), misfit: None }
-    }
-
     /// Sends a set under a savepoint. Returns why, if it has been refused and undone.
     fn try_set(&mut self, set: &Set) -> Result<Option<Fault>> {
-        let mut sender = self.sender();
-        let [save, release, undo] = sender.session.dialect().savepoint;
-        sender.prepare(set)?;
-        sender.session.run(save)?;
-        let (refusal, faults) = match sender.send(set) {
-            Ok(()) => (None, sender.ignored),
+        let (commands, [save, release, undo]) = (Commands::of(set, &self.shapes)?, self.session.dialect().savepoint);
+        if let Some(misfit) = commands.misfit(self.apply.ignores) {
+            return Ok(Some(misfit.clone()));
+        }
+        commands.all.iter().try_for_each(|command| command.prepare(self.session).map(drop))?;
+        self.session.run(save)?;
+        let (refusal, ignored) = match commands.all.iter().try_for_each(|command| command.run(self.session)) {
+            Ok(()) => (None, commands.faults),
             Err(Failure::Other(error)) => return Err(error),
             Err(Failure::Refused { message, column }) => {
-                sender.session.run(undo).map_err(|failure| Error::from(failure).within(&message))?;
-                (sender.misfit.or(Some(Fault { row: 0, code: FaultCode::Refused, column, message })), Vec::new())
+                self.session.run(undo).map_err(|failure| Error::from(failure).within(&message))?;
+                (Some(Fault { row: 0, code: FaultCode::Refused, column, message }), Vec::new())
             }
         };
         self.session.run(release)?;
-        self.report(faults).map(|()| refusal)
+        self.report(ignored).map(|()| refusal)
     }
 
     /// Carries out the truncates that the changes begin with, and returns how many those are.

@@ -33,7 +33,6 @@ pub struct Set<'a, 'b> {
     pub count: usize,
     /// These come first, one by one. No earlier change of the set is to their keys.
     pub moves: Vec<&'a Change<'b>>,
-    /// Each with its rows in log order.
     pub steps: BTreeMap<Step, Vec<&'a Row<'b>>>,
     /// By the shape of its key: one row for each key that the database may think equal to another.
     pub inexact: BTreeMap<usize, Vec<&'a Row<'b>>>,
@@ -101,6 +100,9 @@ impl<'a, 'b> Set<'a, 'b> {
                 set.inexact.entry(Shapes::of_key(row.feed())).or_default().push(row);
             }
         }
+        // In the order of an index, a large set takes the database half the time. A parent must stay before its child.
+        let tables = set.steps.values_mut().filter(|rows| rows[0].key().is_some() && !rows[0].feed().refers_to_itself);
+        tables.for_each(|rows| rows.sort_by_cached_key(|row| start_of_key(row)));
         Ok(set)
     }
 
@@ -116,4 +118,10 @@ impl<'a, 'b> Set<'a, 'b> {
         }
         Some(self)
     }
+}
+
+fn start_of_key(row: &Row) -> u128 {
+    let mut start = [0; size_of::<u128>()];
+    start.iter_mut().zip(row.key().map_or(&[][..], |(_, key)| key)).for_each(|(own, byte)| *own = *byte);
+    u128::from_be_bytes(start)
 }

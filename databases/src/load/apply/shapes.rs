@@ -1,5 +1,8 @@
 //! Which of a table's columns a change has values for.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
 use hashbrown::HashMap;
 use rowpump_connector::changes::{DELETE, lack_of, mask_has};
 use rowpump_connector::schema;
@@ -8,7 +11,8 @@ use rowpump_job::{Error, Result};
 use super::Feed;
 use super::stream::Row;
 use crate::load::target::Target;
-use crate::session::{Merge, Session};
+use crate::lock;
+use crate::session::Session;
 use crate::tables::OWN_PREFIX;
 
 pub struct Shape {
@@ -18,25 +22,48 @@ pub struct Shape {
     /// The first column that the log has left out.
     pub lacking: Option<String>,
     /// Quoted, as is the next.
-    table: String,
-    temporary: Option<String>,
+    pub table: String,
+    temporary: Mutex<Option<String>>,
+    /// For the messages of errors.
+    pub context: String,
+    is_guarded: bool,
+    /// Set once an insert has been refused, since its row may have been there.
+    pub has_clashed: AtomicBool,
 }
 
 impl Shape {
-    fn new(feed: &Feed, columns: &[usize], lacking: Option<String>) -> Self {
-        let positions = columns.iter().map(|&column| feed.target.source_of(column)).collect();
-        Self { target: feed.target.narrowed(columns), positions, lacking, table: feed.table.clone(), temporary: None }
+    fn new(feed: &Feed, columns: &[usize], lacking: Option<String>) -> Arc<Self> {
+        Arc::new(Self {
+            target: feed.target.narrowed(columns),
+            positions: columns.iter().map(|&column| feed.target.source_of(column)).collect(),
+            is_guarded: feed.is_guarded && lacking.is_none(),
+            lacking,
+            table: feed.table.clone(),
+            temporary: Mutex::default(),
+            context: feed.context.clone(),
+            has_clashed: false.into(),
+        })
     }
 
-    pub fn merge(&self) -> Merge<'_> {
-        let temporary = self.temporary.as_deref().unwrap_or_default();
-        Merge { table: &self.table, temporary, columns: &self.target.columns, keys: self.target.keys() }
+    /// Whether an insert can be taken at its word.
+    pub fn trusts_inserts(&self) -> bool {
+        self.is_guarded && !self.has_clashed.load(Ordering::Relaxed)
+    }
+
+    /// Makes it, the first time.
+    pub fn temporary(&self, session: &mut dyn Session) -> Result<String> {
+        let mut temporary = lock(&self.temporary);
+        if temporary.is_none() {
+            let name = format!("{OWN_PREFIX}{}", uuid::Uuid::new_v4().simple());
+            *temporary = Some(session.create_temporary(&name, &self.table, &self.target.columns)?);
+        }
+        Ok(temporary.clone().unwrap_or_default())
     }
 }
 
 /// Each is known by a number. The first two for each feed are its key and its whole row.
 pub struct Shapes {
-    pub all: Vec<Shape>,
+    pub all: Vec<Arc<Shape>>,
     /// By feed and mask.
     partial: HashMap<(usize, Vec<u8>), usize>,
 }
@@ -71,7 +98,7 @@ impl Shapes {
         Ok(if is_delete { Self::of_key(feed) } else { shape })
     }
 
-    fn without(feed: &Feed, row: &Row, lacks: &[u8]) -> Result<Shape> {
+    fn without(feed: &Feed, row: &Row, lacks: &[u8]) -> Result<Arc<Shape>> {
         let is_lacking = |&column: &usize| {
             let notes = row.batch.rows.schema_ref().field(feed.target.source_of(column)).metadata();
             notes.get(schema::CAPTURED).and_then(|place| place.parse().ok()).is_some_and(|place| mask_has(lacks, place))
@@ -90,15 +117,12 @@ impl Shapes {
         later == earlier || earlier_columns.iter().all(|column| later_columns.iter().any(|own| own.name == column.name))
     }
 
-    pub fn make_temporary(&mut self, session: &mut dyn Session, shape: usize) -> Result<()> {
-        let Shape { temporary: none @ None, table, target, .. } = &mut self.all[shape] else { return Ok(()) };
-        let name = format!("{OWN_PREFIX}{}", uuid::Uuid::new_v4().simple());
-        *none = Some(session.create_temporary(&name, table, &target.columns)?);
-        Ok(())
+    /// Going back to a savepoint takes those that were made after it along, in most databases.
+    pub fn forget_temporaries(&self) {
+        self.all.iter().for_each(|shape| *lock(&shape.temporary) = None);
     }
 
-    /// Going back to a savepoint takes those that were made after it along, in most databases.
-    pub fn forget_temporaries(&mut self) {
-        self.all.iter_mut().for_each(|shape| shape.temporary = None);
+    pub fn trusting_inserts(&self) -> usize {
+        self.all.iter().filter(|shape| shape.trusts_inserts()).count()
     }
 }

@@ -6,8 +6,10 @@ use std::collections::binary_heap::PeekMut;
 use std::rc::Rc;
 
 use arrow::array::{Array, RecordBatch};
-use arrow::compute::interleave;
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{filter_record_batch, interleave};
 use arrow::row::Rows;
+use hashbrown::HashMap;
 use rowpump_connector::changes::{BEFORE, DELETE, INSERT, LogPlace, Staged, TRUNCATE};
 use rowpump_connector::{Apply, Batches, arrow_failure, schema};
 use rowpump_job::Result;
@@ -15,23 +17,28 @@ use rowpump_job::Result;
 use super::Feed;
 use crate::load::writer::as_bytes;
 
+/// Larger sets are no quicker.
+const MOST_BYTES_IN_A_WINDOW: usize = 256 << 20;
+
 pub struct Batch<'a> {
     pub feed: &'a Feed<'a>,
     pub rows: RecordBatch,
     staged: Staged,
     /// In the types of the table's columns. Unset if it has no key.
     keys: Option<Rows>,
+    /// Of its feed.
+    rows_before: usize,
     bytes_a_row: usize,
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(feed: &'a Feed<'a>, rows: RecordBatch) -> Result<Rc<Self>> {
+    pub fn new(feed: &'a Feed<'a>, rows: RecordBatch, rows_before: usize) -> Result<Rc<Self>> {
         let positions: Vec<usize> = feed.target.keys().iter().map(|&key| feed.target.source_of(key)).collect();
         let keys = (!positions.is_empty())
             .then(|| as_bytes(feed.key_target.conform(&rows.project(&positions).map_err(arrow_failure)?)?.0.columns()));
         let sizes = rows.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
         let bytes_a_row = sizes.sum::<usize>() / rows.num_rows().max(1) + 2 * size_of::<Change>();
-        Ok(Rc::new(Self { feed, staged: Staged::of(&rows)?, keys: keys.transpose()?, rows, bytes_a_row }))
+        Ok(Rc::new(Self { feed, staged: Staged::of(&rows)?, keys: keys.transpose()?, rows, rows_before, bytes_a_row }))
     }
 }
 
@@ -47,6 +54,11 @@ pub type Key<'a> = (usize, &'a [u8]);
 impl<'a> Row<'a> {
     pub fn feed(&self) -> &'a Feed<'a> {
         self.batch.feed
+    }
+
+    /// Its place among its feed's.
+    pub fn number(&self) -> usize {
+        self.batch.rows_before + self.index
     }
 
     pub fn operation(&self) -> i32 {
@@ -73,15 +85,14 @@ impl<'a> Row<'a> {
 }
 
 /// Some columns of some rows, which are all of one destination.
-pub fn gather(rows: &[&Row], columns: &[usize]) -> Result<RecordBatch> {
-    let mut batches: Vec<&Batch> = Vec::new();
-    let mut indices = Vec::with_capacity(rows.len());
-    for row in rows {
-        if !batches.last().is_some_and(|&last| std::ptr::addr_eq(last, &*row.batch)) {
-            batches.push(&row.batch);
-        }
-        indices.push((batches.len() - 1, row.index));
-    }
+pub fn gather<'a, 'b>(rows: &[&'a Row<'b>], columns: &[usize]) -> Result<RecordBatch> {
+    let (mut batches, mut places) = (Vec::<&Batch>::new(), HashMap::new());
+    let place = |row: &&'a Row<'b>| {
+        let place = *places.entry(Rc::as_ptr(&row.batch)).or_insert(batches.len());
+        batches.extend((place == batches.len()).then_some(&*row.batch));
+        (place, row.index)
+    };
+    let indices: Vec<(usize, usize)> = rows.iter().map(place).collect();
     let column = |&at: &usize| {
         interleave(&batches.iter().map(|batch| batch.rows.column(at).as_ref()).collect::<Vec<&dyn Array>>(), &indices)
     };
@@ -147,19 +158,39 @@ impl Eq for Head<'_> {}
 
 pub struct Stream<'a>(BinaryHeap<Head<'a>>);
 
-fn first_row<'a>(feed: &'a Feed<'a>, batches: &mut Batches) -> Result<Option<Row<'a>>> {
+fn first_row<'a>(feed: &'a Feed<'a>, batches: &mut Batches, rows_before: usize) -> Result<Option<Row<'a>>> {
     let rows = batches.find(|rows| !rows.as_ref().is_ok_and(|rows| rows.num_rows() == 0)).transpose()?;
-    rows.map(|rows| Ok(Row { batch: Batch::new(feed, rows)?, index: 0 })).transpose()
+    rows.map(|rows| Ok(Row { batch: Batch::new(feed, rows, rows_before)?, index: 0 })).transpose()
 }
 
 impl<'a> Stream<'a> {
-    pub fn open<'b: 'a>(feeds: &'a [Feed<'a>], apply: &Apply<'b>) -> Result<Self> {
-        let mut heads = BinaryHeap::new();
+    /// For each feed, `needed` may say which of its rows to take.
+    pub fn open<'b: 'a>(feeds: &'a [Feed<'a>], apply: &Apply<'b>, needed: Vec<BooleanBuffer>) -> Result<Self> {
+        let (mut heads, mut needed) = (BinaryHeap::new(), needed.into_iter());
         for feed in feeds {
             let mut rest: Batches = (apply.open)(feed.destination)?;
-            heads.extend(first_row(feed, &mut rest)?.map(|row| Head { row, rest }));
+            if let Some(mut needed) = needed.next() {
+                rest = Box::new(rest.map(move |rows| {
+                    let (rows, all) = (rows?, needed.clone());
+                    needed = all.slice(rows.num_rows(), all.len() - rows.num_rows());
+                    filter_record_batch(&rows, &all.slice(0, rows.num_rows()).into()).map_err(arrow_failure)
+                }));
+            }
+            heads.extend(first_row(feed, &mut rest, 0)?.map(|row| Head { row, rest }));
         }
         Ok(Self(heads))
+    }
+
+    /// As many of the next changes as can be held.
+    pub fn window(&mut self, memory: usize) -> Result<Vec<Change<'a>>> {
+        let (mut window, mut bytes) = (Vec::new(), 0);
+        while (window.is_empty() || bytes < memory.min(MOST_BYTES_IN_A_WINDOW))
+            && let Some(change) = self.next()?
+        {
+            bytes += change.row.bytes();
+            window.push(change);
+        }
+        Ok(window)
     }
 
     fn next_row(&mut self) -> Result<Option<Row<'a>>> {
@@ -167,7 +198,7 @@ impl<'a> Stream<'a> {
         let row = head.row.clone();
         if row.index + 1 < row.batch.rows.num_rows() {
             head.row.index += 1;
-        } else if let Some(next) = first_row(row.feed(), &mut head.rest)? {
+        } else if let Some(next) = first_row(row.feed(), &mut head.rest, row.number() + 1)? {
             head.row = next;
         } else {
             PeekMut::pop(head);
