@@ -81,7 +81,12 @@ impl Reader {
     }
 
     pub fn fields<'a>(&mut self, yaml: &'a Yaml, what: &'static str) -> Option<Fields<'a>> {
-        Some(Fields { at: yaml.at, what, entries: self.entries(yaml, what)?, known: Vec::new() })
+        let fields = Fields { at: yaml.at, what, entries: self.entries(yaml, what)?, known: Vec::new() };
+        // It marks what `import` has left to a person.
+        match fields.peek("todo") {
+            Some(todo) => self.scalar(todo).and_then(|(text, _)| self.refuse(todo.at, format!("still to do: {text}"))),
+            None => Some(fields),
+        }
     }
 
     /// Refuses the keys that were never asked for.
