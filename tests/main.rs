@@ -19,6 +19,7 @@ mod functions;
 mod harness;
 mod hierarchy;
 mod hierarchy_model;
+mod import;
 mod job_files;
 mod json;
 mod lookup;

@@ -12,6 +12,7 @@ use humantime::parse_duration;
 
 use crate::commands::cdc::Cdc;
 use crate::commands::copy::Copy;
+use crate::commands::import::Import;
 use crate::commands::init::Init;
 use crate::commands::preview::Preview;
 use crate::commands::verify::Verify;
@@ -58,6 +59,8 @@ pub enum Command {
     Copy(Copy),
     /// Write a starter job for a source, with the columns that it has
     Init(Init),
+    /// Convert SSIS packages to job files
+    Import(Import),
     /// Report a job's mistakes, and write nothing
     Check {
         #[command(flatten)]

@@ -3,6 +3,7 @@
 pub mod cdc;
 mod cluster;
 pub mod copy;
+pub mod import;
 pub mod init;
 mod inspect;
 pub mod local;
@@ -26,6 +27,7 @@ pub async fn run(command: Command, console: &mut Console) -> Result<Exit> {
         Command::Run { job, local } => local::run(job.load(console)?, &local, console).await,
         Command::Copy(arguments) => copy::copy(&arguments, console).await,
         Command::Init(arguments) => init::init(arguments, console).await,
+        Command::Import(arguments) => import::import(arguments, console).await,
         Command::Check { job, offline } => inspect::check(&job.load(console)?, offline, console).await,
         Command::Explain { job, resources, format } => {
             inspect::explain(&job.load(console)?, &resources, format, console).await
