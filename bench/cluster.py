@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Times rowpump through a cluster of local processes: small jobs, `split`, Flight, and recovery from faults."""
+"""Times rowpump through a cluster of local processes: small jobs, `split`, Spark, Flight, and recovery from faults."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -18,9 +19,15 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
+import files
+import shapes
+import spark
+import steps
 from datasets import tpch
 from files import CSV, CSV_SOURCE, SPLIT
-from harness import DATA, OUT, ROOT
+from harness import DATA, OUT, ROOT, Workload
+
+SPARK_GOAL = 10.0
 
 
 def free_url() -> str:
@@ -29,9 +36,9 @@ def free_url() -> str:
 
 
 class Cluster:
-    """etcd, two coordinators and two workers of one thread each, all on default settings."""
+    """etcd, two coordinators and workers of one thread each, on default settings but for their `options`."""
 
-    def __init__(self, rowpump: str, folder: str) -> None:
+    def __init__(self, rowpump: str, folder: str, workers: int, options: list[str]) -> None:
         self.rowpump = rowpump
         etcd, peer, *coordinators = (free_url() for _ in range(4))
         settings = {
@@ -63,9 +70,9 @@ class Cluster:
         for name, url in zip(("leader", "follower"), coordinators, strict=True):
             self.start(name, [rowpump, "coordinator", "--listen", url.removeprefix("http://")])
             time.sleep(2)
-        for name in ("w1", "w2"):
-            self.start(name, [rowpump, "worker", "--name", name, "--threads", "1", "--label", f"name={name}"])
-        while len(self.ask("workers")) < 2:
+        for name in (f"w{number + 1}" for number in range(workers)):
+            self.start(name, [rowpump, "worker", "--name", name, "--threads", "1", "--label", f"name={name}", *options])
+        while len(self.ask("workers")) < workers:
             time.sleep(0.1)
 
     def start(self, name: str, command: list[str]) -> None:
@@ -85,9 +92,9 @@ class Cluster:
 
 
 @contextmanager
-def running(rowpump: str) -> Iterator[Cluster]:
+def running(rowpump: str, workers: int = 2, *options: str) -> Iterator[Cluster]:
     with tempfile.TemporaryDirectory() as folder:
-        cluster = Cluster(rowpump, folder)
+        cluster = Cluster(rowpump, folder, workers, list(options))
         try:
             yield cluster
         finally:
@@ -119,6 +126,38 @@ def time_jobs(cluster: Cluster) -> None:
     print(f"reading it into Parquet: {cluster.median(3, 'read', 'keep/rows', '--to', 'out/rows.parquet'):.2f} s")
 
 
+def time_spark(cluster: Cluster) -> None:
+    """Spark is timed in a session that has already done the same work once."""
+    with spark.session() as session:
+        theirs = []
+        for _ in range(4):
+            shutil.rmtree(OUT, ignore_errors=True)
+            start = time.perf_counter()
+            spark.split(session)
+            theirs.append(time.perf_counter() - start)
+    expected, warm = SPLIT.result(), statistics.median(theirs[1:])
+    ours = cluster.median(3, "submit", "split.yaml")
+    if SPLIT.result() != expected:
+        raise SystemExit("split: Spark and rowpump wrote different rows")
+    print(f"split: {ours:.2f} s by submit, {warm:.2f} s by Spark, {warm / ours:.1f}x (goal {SPARK_GOAL}x)")
+
+
+def time_commands(cluster: Cluster, workload: Workload) -> None:
+    """By each command that can do the work."""
+    workload.prepare()
+    (ROOT / "job.yaml").write_text(workload.job)
+    commands = [["run", "job.yaml"], ["submit", "job.yaml"]]
+    if plain := re.fullmatch(r"source: {file: '?([^,']+)'?}\ndestination: {file: ([^,]+)}\n", workload.job):
+        commands.append(["copy", *plain.groups()])
+    seconds, results = [], []
+    for command in commands:
+        seconds.append(f"{cluster.median(3, *command):.2f} s by {command[0]}")
+        results.append(workload.result())
+    if any(result != results[0] for result in results):
+        raise SystemExit(f"{workload.name}: the commands wrote {results}")
+    print(f"{workload.name}: {', '.join(seconds)}", flush=True)
+
+
 def time_recovery(cluster: Cluster, victim: str, blow: signal.Signals) -> None:
     """The whole delay to the job, which is at least the time until its work resumes."""
     usual = cluster.median(1, "submit", "split.yaml")
@@ -133,13 +172,22 @@ def time_recovery(cluster: Cluster, victim: str, blow: signal.Signals) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rowpump", type=os.path.abspath, required=True, help="a release build")
-    rowpump = parser.parse_args().rowpump
+    workloads = {workload.name: workload for kind in (files, steps, shapes) for workload in kind.WORKLOADS}
+    what = "`jobs`, `spark` and `recovery`, which are the default, or any of bench.py's that need no database"
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", default=["jobs", "spark", "recovery"], help=what)
+    arguments = parser.parse_args()
     write_jobs()
-    with running(rowpump) as cluster:
-        time_jobs(cluster)
-    for victim in ("w1", "leader"):
+    with running(arguments.rowpump) as cluster:
+        for name in arguments.names:
+            if name == "jobs":
+                time_jobs(cluster)
+            elif name == "spark":
+                time_spark(cluster)
+            elif name != "recovery":
+                time_commands(cluster, workloads[name])
+    for victim in ("w1", "leader") if "recovery" in arguments.names else ():
         for blow in (signal.SIGKILL, signal.SIGSTOP):
-            with running(rowpump) as cluster:
+            with running(arguments.rowpump) as cluster:
                 time_recovery(cluster, victim, blow)
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
 
 from datasets import LINEITEM, derived, tpch, yaml_columns
-from files import CSV, CSV_SOURCE, DUCK_CSV, polars_csv
+from files import CSV, CSV_SOURCE, DUCK_CSV, clickhouse_sql, nest, polars_csv
 from harness import DATA, OUT, SCALE, Workload, duck, fingerprint, parquet
 
 ROWS = int(2_000_000 * float(SCALE))
@@ -168,6 +169,81 @@ def partitioned(name: str, key: str) -> Workload:
     )
 
 
+def many_outputs(count: int) -> Workload:
+    """rowpump tests a condition for each output. The peers get one key that names the output, which is their fast way."""
+    names = [f"o{number}" for number in range(count)]
+    route = f"'o' || CAST(l_partkey % {count} AS VARCHAR)"
+
+    def polars() -> None:
+        import polars as pl
+
+        by_route = pl.PartitionBy("out", key="route", include_key=False)
+        polars_csv().with_columns(route=pl.sql_expr(route)).sink_parquet(by_route, compression="snappy", mkdir=True)
+
+    cases = [f"{{output: {name}, when: l_partkey % {count} = {number}}}" for number, name in enumerate(names[:-1])]
+    outputs = ", ".join([*cases, f"{{output: {names[-1]}}}"])
+    destinations = ", ".join(f"{{from: route.{name}, file: out/{name}.parquet}}" for name in names)
+    return Workload(
+        name=f"{count}-outputs",
+        goal=1.0,
+        prepare=lambda: tpch("lineitem", "csv"),
+        job=f"source: {CSV_SOURCE}\nsteps: [{{name: route, split: [{outputs}]}}]\ndestinations: [{destinations}]\n",
+        result=lambda: [fingerprint(parquet(name), KEYS) for name in names],
+        peers={
+            "duckdb": lambda: duck().sql(
+                f"COPY (SELECT *, {route} AS route FROM {DUCK_CSV}) TO 'out' (FORMAT parquet, PARTITION_BY route)"
+            ),
+            "polars": polars,
+        },
+    )
+
+
+def skewed_lines() -> Path:
+    """Half of the lines belong to eight orders."""
+    key = "CASE WHEN hash(l_orderkey, l_linenumber) % 2 = 0 THEN [1, 2, 3, 4, 5, 6, 7, 32][1 + l_partkey % 8] ELSE l_orderkey END"
+    return derived("skewed.parquet", f"SELECT * REPLACE ({key} AS l_orderkey) FROM '{tpch('lineitem', 'parquet')}'")
+
+
+def to_json_lines() -> Workload:
+    source, target = "data/rows.parquet", "out/rows.jsonl"
+
+    def polars() -> None:
+        import polars as pl
+
+        pl.scan_parquet(source).sink_ndjson(target)
+
+    return Workload(
+        name="to-jsonl",
+        goal=1.0,
+        prepare=lambda: (tpch("lineitem", "parquet"), derived("rows.parquet", QUOTED)),
+        job=f"source: {{file: {source}}}\ndestination: {{file: {target}}}\n",
+        result=lambda: fingerprint(f"'{OUT}/rows.jsonl'", KEYS),
+        peers={
+            "duckdb": lambda: duck().sql(f"COPY (FROM '{source}') TO '{target}'"),
+            "polars": polars,
+            "chdb": lambda: clickhouse_sql(f"INSERT INTO FUNCTION file('{target}', JSONEachRow) SELECT * FROM file('{source}')"),
+        },
+    )
+
+
+def huge_values() -> Workload:
+    """DuckDB has to be told that lines are this long."""
+    words = "(SELECT string_agg(md5((i * 1000000 + j)::TEXT), ' ') FROM range(5000) AS words(j))"
+    query = f"SELECT i AS id, repeat({words} || ', ', 30) AS text FROM range({ROWS // 20_000}) AS numbers(i)"
+    workload = generated("huge-values", query, ["id", "text"])
+    read = "read_csv('data/huge-values.csv', max_line_size = 6000000)"
+    workload.peers["duckdb"] = lambda: duck().sql(f"COPY (FROM {read}) TO 'out/rows.parquet'")
+    return workload
+
+
+def few_rows(count: int) -> Workload:
+    name = f"{count}-rows"
+    query = f"SELECT * FROM '{DATA}/lineitem.parquet' LIMIT {count}"
+    return to_parquet(
+        name, f"data/{name}.csv", lambda: (tpch("lineitem", "parquet"), derived(f"{name}.csv", query)), KEYS, try_parse_dates=True
+    )
+
+
 KEYS = ["l_orderkey", "l_shipdate", "l_comment"]
 MEASURES = f"""
     SELECT i AS id, TIMESTAMP '2027-01-01' + to_microseconds(i * 1234567) AS seen, sin(i) AS x, cos(i) * 1000 AS y,
@@ -182,6 +258,9 @@ WORKLOADS = [
     generated("floats-and-times", MEASURES, ["id", "seen", "flag"], try_parse_dates=True),
     generated("wide-and-sparse", f"SELECT {WIDE} FROM range({ROWS // 10}) AS numbers(i)", ["c0", "c499"]),
     generated("long-text", LONG_TEXT, ["id", "text"]),
+    huge_values(),
+    few_rows(1000),
+    few_rows(100_000),
     to_parquet("small-files", "data/small/*.csv", small_files, KEYS, try_parse_dates=True),
     bad_rows("bad-rows-1%", 100),
     bad_rows("bad-rows-50%", 2),
@@ -189,6 +268,7 @@ WORKLOADS = [
     compressed("zst"),
     to_compressed("gz", "gzip"),
     to_compressed("zst", "zstd"),
+    to_json_lines(),
     fixed_width(),
     Workload(
         name="from-xlsx",
@@ -205,6 +285,11 @@ WORKLOADS = [
         job="source: {file: data/sheet.parquet}\ndestination: {file: out/rows.xlsx}\n",
         result=written_sheet_fingerprint,
         peers={"polars": lambda: write_workbook(OUT / "rows.xlsx")},
+    ),
+    many_outputs(64),
+    replace(
+        nest("skewed-keys", "data/orders.parquet", "data/skewed.parquet", lambda: (tpch("orders", "parquet"), skewed_lines())),
+        goal=1.0,
     ),
     partitioned("partition-by-7", "l_shipmode"),
     partitioned("partition-by-50", "l_quantity"),
