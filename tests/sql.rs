@@ -169,7 +169,7 @@ fn queries_give_the_same_without_memory_for_hash_joins() {
     let sandbox = Sandbox::new();
     write_shop(&sandbox, 3000, 300);
     let joins: Vec<&str> = all_queries().into_iter().filter(|query| query.contains("customers")).collect();
-    let logs = check(&sandbox, &format!("run --split-size 20KB --memory 150KB {DEBUG}"), &joins);
+    let logs = check(&sandbox, &format!("run --split-size 20KB --memory 90KB {DEBUG}"), &joins);
     assert!(logs.iter().filter(|log| log.contains("SortMergeJoin")).count() > 10);
 }
 

@@ -74,3 +74,6 @@ SELECT coalesce(region, 'none') AS region, CAST(quantity AS text) AS digits, cou
     WHERE day >= '2027-02-01' AND note LIKE '%a%' GROUP BY 1, 2;
 SELECT label, count(*) AS n FROM orders JOIN (VALUES (1, 'one'), (2, 'two')) AS names (quantity, label) USING (quantity) GROUP BY label;
 SELECT part, count(*) AS n FROM (SELECT unnest(string_to_array(note, 'a')) AS part FROM orders) GROUP BY part;
+SELECT o.region, c.name, quantity, count(*) AS n, max(o.region) AS same FROM orders o JOIN customers c ON customer = c.id
+    GROUP BY o.region, c.name, quantity HAVING o.region IS DISTINCT FROM 'west';
+SELECT DISTINCT region, quantity FROM orders;

@@ -7,6 +7,7 @@ use arrow::compute::SortOptions;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::utils::memory::estimate_memory_size;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
@@ -18,8 +19,6 @@ use datafusion::physical_plan::joins::{
 
 use super::ScanExec;
 
-/// What a hash table needs for each row, beside the row itself.
-const BYTES_FOR_EACH_ENTRY: usize = 40;
 /// What a row is taken to need where only the number of rows is known.
 const BYTES_FOR_ANY_ROW: usize = 1 << 10;
 
@@ -106,7 +105,8 @@ fn table_bytes(plan: &Arc<dyn ExecutionPlan>) -> Option<usize> {
     if let Some(scan) = plan.downcast_ref::<ScanExec>() {
         let (rows, bytes) = scan.size();
         // The batches are held beside the one batch that they are copied into.
-        return Some(2 * bytes + rows * BYTES_FOR_EACH_ENTRY);
+        // The table has a hash and a row's number for each, and a chain of those with equal keys.
+        return estimate_memory_size::<(u32, u64)>(rows, 2 * bytes + rows * size_of::<u32>()).ok();
     }
     match (plan.downcast_ref::<AggregateExec>(), &plan.children()[..], plan.cardinality_effect()) {
         (Some(aggregate), ..) if aggregate.group_expr().is_true_no_grouping() => Some(0),

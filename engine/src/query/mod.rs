@@ -15,6 +15,7 @@ mod planner;
 mod resources;
 mod scan;
 mod scopes;
+mod short_keys;
 mod subqueries;
 mod sums;
 mod unsupported;

@@ -19,7 +19,7 @@ use futures::executor::block_on;
 use rowpump_proto::Parcel;
 
 use super::inputs::Kept;
-use super::{AheadExec, Query, Resources, WindowRunsExec, joins, scan};
+use super::{AheadExec, Query, Resources, WindowRunsExec, joins, scan, short_keys};
 use crate::expression::{SESSION, all_functions};
 use crate::{Engine, distributed};
 
@@ -33,7 +33,7 @@ const MOST_BATCH_ROWS: usize = 8192;
 pub fn rehearse(query: &Query) -> Result<()> {
     let mut session = SESSION.clone();
     *session.config_mut() = config(query, vec![Vec::new(); query.columns_read.len()]);
-    plan(query, &session).map(drop)
+    plan(&query.plan, &session).map(drop)
 }
 
 pub fn start(
@@ -53,13 +53,19 @@ pub fn start(
     };
     let batch_rows = (budget / partitions / BATCHES_IN_MEMORY / (bytes / rows.max(1)).max(1)).clamp(1, MOST_BATCH_ROWS);
 
+    let is_narrow =
+        |parcels: &Vec<Parcel>| matches!(scan::size(parcels), (rows, bytes) if bytes <= rows * short_keys::WIDEST_ROW);
+    let logical = match !is_spread && inputs.iter().all(is_narrow) {
+        true => &short_keys::rewrite(query.plan.clone())?,
+        false => &query.plan,
+    };
     let rules = joins::rules(budget / 2);
     let config = config(query, inputs).with_target_partitions(partitions).with_batch_size(batch_rows);
     let builder =
         SessionStateBuilder::new().with_default_features().with_config(config).with_physical_optimizer_rules(rules);
     let session = worker_session(builder, engine)?.build();
 
-    let whole = plan(query, &session)?;
+    let whole = plan(logical, &session)?;
     let spread = is_spread
         .then(|| distributed::spread(&query.plan, whole.clone(), &session, engine, workers))
         .transpose()?
@@ -95,6 +101,8 @@ fn configure(ConfigOptions { execution, optimizer, .. }: &mut ConfigOptions) {
     // Merges are granted what they ask for, and need nothing set aside.
     execution.sort_spill_reservation_bytes = 0;
     execution.enforce_batch_size_in_joins = true;
+    // Groups that are this many do not stay in cache, and making them twice costs more than it saves.
+    execution.skip_partial_aggregation_probe_ratio_threshold = 0.5;
     optimizer.enable_round_robin_repartition = false;
     // Nothing in a scan could use them.
     optimizer.enable_dynamic_filter_pushdown = false;
@@ -104,8 +112,8 @@ fn configure(ConfigOptions { execution, optimizer, .. }: &mut ConfigOptions) {
 }
 
 /// Planning waits for nothing.
-fn plan(query: &Query, session: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
-    block_on(DefaultPhysicalPlanner::default().create_physical_plan(&query.plan, session))
+fn plan(logical: &LogicalPlan, session: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
+    block_on(DefaultPhysicalPlanner::default().create_physical_plan(logical, session))
 }
 
 /// A query that only passes its input's rows along keeps their order, and a recursive one cannot be divided.

@@ -45,8 +45,8 @@ impl Resources {
     }
 
     fn new(engine: &Engine) -> Result<Self> {
-        // Encoders have half of the memory, and batches on their way and the allocator need room too.
-        let budget = Arc::new(Budget::new(engine.memory / 3));
+        // Encoders may take half of the memory, and batches on their way need room too.
+        let budget = Arc::new(Budget::new(engine.memory / 5 * 2));
         let (folder, claim) = claim_folder(&engine.scratch.join("queries"))?;
         let environment = RuntimeEnvBuilder::new()
             .with_memory_pool(budget.clone())
