@@ -31,6 +31,7 @@ mod recovery;
 mod s3;
 mod script;
 mod security;
+mod shortcuts;
 mod soak;
 mod sql;
 mod trying;

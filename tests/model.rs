@@ -28,12 +28,14 @@ struct Written {
 /// Its SQL, and what it gives for `a` and `b`: an error, NULL or a truth.
 type Condition = (&'static str, fn(Option<i64>, Option<i64>) -> Result<Option<bool>, ()>);
 
-const CONDITIONS: [Condition; 5] = [
+const CONDITIONS: [Condition; 7] = [
     ("a > 2", |a, _| Ok(a.map(|a| a > 2))),
+    ("a <> 4", |a, _| Ok(a.map(|a| a != 4))),
     ("b = 0", |_, b| Ok(b.map(|b| b == 0))),
     ("a IS NULL", |a, _| Ok(Some(a.is_none()))),
     ("a < b", |a, b| Ok(a.zip(b).map(|(a, b)| a < b))),
     ("a / b >= 1", |a, b| a.zip(b).map(|(a, b)| a.checked_div(b).map(|ratio| ratio >= 1).ok_or(())).transpose()),
+    ("a / b = 0", |a, b| a.zip(b).map(|(a, b)| a.checked_div(b).map(|ratio| ratio == 0).ok_or(())).transpose()),
 ];
 
 struct Case {

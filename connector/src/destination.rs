@@ -20,6 +20,12 @@ pub trait Destination: Send + Sync {
         false
     }
 
+    /// Whether the size of its pieces leaves no mark on the result, so that those that await their [`Turn`] can be
+    /// kept small.
+    fn wants_small_pieces(&self) -> bool {
+        false
+    }
+
     /// The rows that cannot be written as they are.
     fn refusals(&self, _rows: &RecordBatch) -> Result<Vec<Fault>> {
         Ok(Vec::new())
@@ -69,6 +75,14 @@ impl Piece {
     pub const MOVED: &str = "moved-";
 }
 
+/// A piece's place in the order, where one process makes all the pieces and nothing outlasts that process.
+pub struct Turn {
+    /// Whether all the pieces before it seem to be finished. Only speed may depend on this.
+    pub has_come: Box<dyn Fn() -> bool + Send>,
+    /// In memory, by all of a destination's pieces whose turn has not come.
+    pub most_bytes_held: usize,
+}
+
 /// Who can see staged pieces.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
@@ -90,6 +104,11 @@ pub trait Target: Send + Sync {
     }
 
     fn stage(&self, staging: &str, piece: &str) -> Result<Box<dyn Stage>>;
+
+    /// The same, for a target that has less to do later if it takes pieces in their order.
+    fn stage_in_turn(&self, staging: &str, piece: &str, _schema: &SchemaRef, _turn: Turn) -> Result<Box<dyn Stage>> {
+        self.stage(staging, piece)
+    }
 
     /// Does all that can fail: checks the pieces, which are in source order, and makes them durable in
     /// their final form. Returns what `publish` needs, which no repeat of this call can make again.
@@ -115,7 +134,9 @@ pub fn write_whole(
     target.open(&staging)?;
     let mut pieces = Vec::new();
     let commit = || {
-        let mut encoder = destination.encoder(schema, MEMORY, target.stage(&staging, "rows")?)?;
+        let stage =
+            target.stage_in_turn(&staging, "rows", schema, Turn { has_come: Box::new(|| true), most_bytes_held: 0 })?;
+        let mut encoder = destination.encoder(schema, MEMORY, stage)?;
         let mut rows = 0;
         for batch in batches {
             let batch = batch?;

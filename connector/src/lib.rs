@@ -7,6 +7,7 @@ pub mod changes;
 mod database;
 mod destination;
 mod fault;
+mod instructions;
 mod log;
 mod position;
 mod registry;
@@ -18,8 +19,9 @@ pub mod values;
 pub use database::{
     Apply, Batches, Databases, Fitting, Incoming, Intake, Load, Snapshot, Storage, Transaction, TransactionPlan,
 };
-pub use destination::{Destination, Encoder, Piece, Reach, Stage, Target, write_whole};
+pub use destination::{Destination, Encoder, Piece, Reach, Stage, Target, Turn, write_whole};
 pub use fault::{Fault, FaultCode, arrow_failure, excerpt};
+pub use instructions::with_best_instructions;
 pub use log::{LogPlan, LogStatus, Logged, Logs, Round};
 pub use position::{Bookmark, Outset};
 pub use registry::{Connector, Registry, Shelf};

@@ -42,6 +42,8 @@ pub struct Outset {
     pub snapshot: Option<String>,
     /// Set for an incremental source. Fetches its position, which may be large, if it has one yet.
     pub position: Option<Arc<dyn Fn() -> Result<Option<String>> + Send + Sync>>,
+    /// See [`Destination::wants_small_pieces`](crate::Destination::wants_small_pieces).
+    pub wants_small_splits: bool,
 }
 
 impl Outset {

@@ -29,7 +29,7 @@ pub use self::distributed::{run_remotely, worker_routes};
 pub use self::exchange::Tables;
 pub use self::inspect::Inspection;
 pub use self::kept::{StoredPart, read_part};
-pub use self::unit::{Survey, piece};
+pub use self::unit::{LatestJob, Line, Survey, piece};
 
 pub struct Engine {
     pub registry: Registry,
@@ -45,12 +45,26 @@ pub struct Engine {
     pub tables: Tables,
     /// Cancelled when the coordinator has taken all work off this worker and lets it go.
     pub dismissed: CancellationToken,
+    pub line: Line,
+    pub latest_job: LatestJob,
 }
 
 impl Engine {
     pub fn new(registry: Registry, threads: usize, memory: usize, scratch: PathBuf) -> Self {
-        let (courier, links, url, tables, dismissed) = Default::default();
-        Self { registry, threads: threads.max(1), memory, scratch, courier, links, url, tables, dismissed }
+        let (courier, links, url, tables, dismissed, line, latest_job) = Default::default();
+        Self {
+            registry,
+            threads: threads.max(1),
+            memory,
+            scratch,
+            courier,
+            links,
+            url,
+            tables,
+            dismissed,
+            line,
+            latest_job,
+        }
     }
 
     /// What one unit may hold in its encoders, or of the rows that it joins.

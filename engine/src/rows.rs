@@ -157,3 +157,53 @@ fn offsets(counts: impl Iterator<Item = usize>) -> Result<OffsetBuffer<i32>> {
     let offsets = std::iter::once(Ok(0)).chain(ends).collect::<Result<Vec<_>, _>>();
     Ok(OffsetBuffer::new(offsets.map_err(|_| Error::data("a row's chapters hold more than 2 billion rows"))?.into()))
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Int32Array, StringArray};
+    use rand::prelude::*;
+
+    use super::*;
+
+    /// It does not start at 0, and its NULLs hide values of their own.
+    fn column(random: &mut StdRng, rows: usize, depth: usize) -> ArrayRef {
+        let share = *[0.0, 0.3, 1.0].choose(random).unwrap();
+        let nulls = Some((0..=rows).map(|_| !random.random_bool(share)).collect());
+        let lengths: Vec<usize> = (0..=rows).map(|_| random.random_range(0..4)).collect();
+        let whole: ArrayRef = match random.random_range(0..if depth == 0 { 2 } else { 4 }) {
+            0 => Arc::new(Int32Array::new((0..=rows).map(|_| random.random()).collect(), nulls)),
+            1 => {
+                let texts = lengths.iter().map(|&count| format!("é{}", random.random::<u128>()).repeat(count));
+                let (offsets, bytes, _) = StringArray::from_iter_values(texts).into_parts();
+                Arc::new(StringArray::new(offsets, bytes, nulls))
+            }
+            2 => {
+                let member = column(random, rows + 1, depth - 1);
+                Arc::new(StructArray::new(
+                    [Arc::new(Field::new("a", member.data_type().clone(), true))].into(),
+                    vec![member],
+                    nulls,
+                ))
+            }
+            _ => {
+                let items = column(random, lengths.iter().sum(), depth - 1);
+                let item = Field::new_list_field(items.data_type().clone(), true);
+                Arc::new(ListArray::new(item.into(), OffsetBuffer::from_lengths(lengths), items, nulls))
+            }
+        };
+        whole.slice(1, rows)
+    }
+
+    #[test]
+    fn rows_are_taken_as_arrow_takes_them() {
+        for seed in 0..2000 {
+            let random = &mut StdRng::seed_from_u64(seed);
+            let count = random.random_range(1..20);
+            let columns = [column(random, count, 3)];
+            let rows: Vec<u32> =
+                (0..random.random_range(0..30)).map(|_| random.random_range(0..count as u32)).collect();
+            let plain = arrow::compute::take_arrays(&columns, &UInt32Array::from(rows.clone()), None).unwrap();
+            assert_eq!(take(&columns, &rows).unwrap(), plain, "seed {seed}");
+        }
+    }
+}

@@ -45,10 +45,11 @@ impl UnitExec {
 }
 
 impl Engine {
-    /// Runs a unit's plan in this process. Dropping the stream stops it.
+    /// Runs a unit's plan in this process, which does all of the job's. Dropping the stream stops it.
     pub fn run(self: &Arc<Self>, unit: Unit) -> BoxStream<'static, Result<Update>> {
         let context = TaskContext::default().with_session_config(SessionConfig::new().with_extension(self.clone()));
-        updates(UnitExec::new(unit).execute(0, Arc::new(context)))
+        let place = self.line.join(&unit);
+        updates(UnitExec::new(unit).execute(0, Arc::new(context))).inspect(move |_| _ = &place).boxed()
     }
 }
 

@@ -39,6 +39,10 @@ impl Destination for FileDestination {
         self.format().writes_text(&self.file)
     }
 
+    fn wants_small_pieces(&self) -> bool {
+        !self.file.is_folder && self.file.format.is_some_and(|format| format.is_text())
+    }
+
     fn refusals(&self, rows: &RecordBatch) -> Result<Vec<Fault>> {
         if self.file.partition_by.is_empty() {
             return self.format().refusals(&self.file, rows);

@@ -15,6 +15,7 @@ use rowpump_job::{self as job, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::csv::Grid;
+use crate::ribbon::Seams;
 use crate::store::{Assembly, Blob, Entry, Store};
 
 pub fn of(format: job::Format) -> &'static dyn Format {
@@ -78,6 +79,11 @@ pub trait Format: Sync {
         memory: usize,
         stage: Box<dyn Stage>,
     ) -> Result<Box<dyn Encoder>>;
+
+    /// How `assemble` joins pieces, if it only lays their bodies end to end.
+    fn seams(&self, _file: &job::File, _schema: &SchemaRef) -> Result<Option<Seams>> {
+        Ok(None)
+    }
 
     fn assemble(&self, file: &job::File, schema: &SchemaRef, pieces: &[Input], whole: &mut dyn Assembly) -> Result<()>;
 }

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
-use rowpump_connector::{Bookmark, Destination, Encoder, Piece, Reach, Shelf, Stage, Target, arrow_failure, pack, unpack};
+use rowpump_connector::{
+    Bookmark, Destination, Encoder, Piece, Reach, Shelf, Stage, Target, arrow_failure, pack, unpack,
+};
 use rowpump_job::{Error, Incremental, Result};
 
 use crate::store::{BlobReader, Store, Stores, read_all};
@@ -89,9 +91,14 @@ impl Destination for Kept {
     fn bookmark(&self, key: &str) -> Result<Option<Bookmark>> {
         if self.reach == Reach::Private {
             let advice = "give the workers an `--output-store`, or write a table or a folder too";
-            return Err(Error::invalid(format!("a Flight output on the workers' own disks cannot keep a position; {advice}")));
+            return Err(Error::invalid(format!(
+                "a Flight output on the workers' own disks cannot keep a position; {advice}"
+            )));
         }
-        self.store.entry(&self.position(key)?)?.map(|entry| Bookmark::decode(&read_all(self.store.as_ref(), &entry)?)).transpose()
+        self.store
+            .entry(&self.position(key)?)?
+            .map(|entry| Bookmark::decode(&read_all(self.store.as_ref(), &entry)?))
+            .transpose()
     }
 
     fn store_bookmark(&self, bookmark: &Bookmark) -> Result<()> {

@@ -13,6 +13,7 @@ mod kept;
 mod parquet;
 mod partition;
 mod per_row;
+mod ribbon;
 mod source;
 mod store;
 mod target;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use rowpump_connector::{Piece, Reach, Stage, Target};
+use rowpump_connector::{Piece, Reach, Stage, Target, Turn};
 use rowpump_job::{self as job, Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -162,13 +162,19 @@ impl FileTarget {
     }
 
     fn prepare_file(&self, place: &Path, schema: &SchemaRef, pieces: &[Piece]) -> Result<Prepared> {
+        let ribbon = self.store.ribbons().and_then(|ribbons| ribbons.find(place));
+        let ribbon = ribbon.map(|ribbon| ribbon.seal(pieces)).transpose()?;
         let input = |(number, piece): (usize, &Piece)| {
-            let entry = whole_piece(self.store.as_ref(), &place.join(&piece.name), piece)?;
+            let stand_in = ribbon.as_ref().and_then(|ribbon| ribbon.stand_in(&piece.name));
+            let entry = whole_piece(self.store.as_ref(), &stand_in.unwrap_or_else(|| place.join(&piece.name)), piece)?;
             Ok(Input::new(&self.store, entry, piece.name.clone(), number))
         };
         let pieces = pieces.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
         let draft = format!("{}.{DRAFT_ENDING}", Uuid::new_v4());
-        let whole = self.store.assemble(&place.join(&draft), &self.file.path)?;
+        let mut whole = self.store.assemble(&place.join(&draft), &self.file.path)?;
+        if let Some(ribbon) = ribbon {
+            whole = ribbon.assembly(&place.join(&draft), whole);
+        }
         let mut whole = compression::assembly(self.file.compression, whole);
         self.format.assemble(&self.file, schema, &pieces, whole.as_mut())?;
         whole.finish()?;
@@ -319,6 +325,17 @@ impl Target for FileTarget {
 
     fn stage(&self, staging: &str, piece: &str) -> Result<Box<dyn Stage>> {
         self.store.create(&self.opened(staging, ErrorKind::Environment)?.join(piece))
+    }
+
+    fn stage_in_turn(&self, staging: &str, piece: &str, schema: &SchemaRef, turn: Turn) -> Result<Box<dyn Stage>> {
+        if let Some(ribbons) = self.store.ribbons().filter(|_| !self.file.is_folder && self.file.compression.is_none())
+            && let Some(seams) = self.format.seams(&self.file, schema)?
+            && let ribbon = ribbons.find_or_start(&self.opened(staging, ErrorKind::Environment)?, seams)?
+            && let Some(stage) = ribbon.stage(piece, turn)?
+        {
+            return Ok(stage);
+        }
+        self.stage(staging, piece)
     }
 
     fn prepare(&self, staging: &str, schema: &SchemaRef, pieces: &[Piece]) -> Result<Vec<u8>> {

@@ -7,8 +7,8 @@ use arrow::datatypes::{DataType, Field, Fields};
 use rowpump_job::{Error, Result, Type};
 use serde::de::IgnoredAny;
 
-use super::Renderer;
-use super::texts::{STRIDE, append};
+use super::texts::{STRIDE, Texts, append, joined};
+use super::{Renderer, Template};
 use crate::schema;
 
 /// What it takes to make JSON of a column's texts.
@@ -97,6 +97,34 @@ impl<'a> JsonRenderer<'a> {
         Ok(())
     }
 
+    fn add_to<'b>(&'b self, template: &mut Template<'b>, column: &'b str, rows: Range<usize>) -> Result<()> {
+        let valid = self.texts.valid(rows.clone());
+        match self.dress {
+            Dress::Nothing => template.values(column, &self.texts)?,
+            Dress::Quotes => {
+                template.mark(b"\"", valid.as_ref());
+                template.values(column, &self.texts)?;
+                template.mark(b"\"", valid.as_ref());
+            }
+            Dress::QuotesAndEscapes
+                if let texts = self.texts.texts(rows.clone())?
+                    && !needs_escapes(joined(&texts)) =>
+            {
+                template.mark(b"\"", valid.as_ref());
+                template.texts(texts);
+                template.mark(b"\"", valid.as_ref());
+            }
+            _ => {
+                let mut texts = Texts::with_capacity(rows.len(), 0);
+                texts.try_extend(rows.len(), |index, out| self.write(rows.start + index, out))?;
+                template.texts(texts.into_binary());
+                return Ok(());
+            }
+        }
+        valid.iter().for_each(|valid| template.mark(b"null", Some(&!valid)));
+        Ok(())
+    }
+
     pub fn write_array(&self, rows: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
         out.push(b'[');
         for row in rows.clone() {
@@ -135,6 +163,17 @@ impl<'a> RowRenderer<'a> {
             Ok(Member { name, lead, values: JsonRenderer::new(field, array)? })
         });
         Ok(Self { members: members.collect::<Result<_>>()? })
+    }
+
+    /// Adds the rows' objects to their lines. All of their text may be held at once.
+    pub fn add_to<'b>(&'b self, template: &mut Template<'b>, rows: Range<usize>) -> Result<()> {
+        template.mark(b"{", None);
+        for Member { name, lead, values } in &self.members {
+            template.mark(&lead[..lead.len() - STRIDE], None);
+            values.add_to(template, name, rows.clone()).map_err(|error| error.within(format!("`{name}`")))?;
+        }
+        template.mark(b"}", None);
+        Ok(())
     }
 
     pub fn json(&self, row: usize) -> Result<String> {

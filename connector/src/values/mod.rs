@@ -8,6 +8,7 @@ mod json;
 mod number;
 mod quick;
 mod render;
+mod template;
 pub mod texts;
 mod time;
 
@@ -17,6 +18,7 @@ pub use infer::Inferred;
 pub use json::RowRenderer;
 pub use quick::Raw;
 pub use render::Renderer;
+pub use template::{Slots, Template, stretches};
 
 /// Why a text is not a value of some type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

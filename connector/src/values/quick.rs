@@ -121,8 +121,24 @@ impl<'a> Raw<'a> {
     pub(super) fn double(self, is_inferred: bool) -> Option<f64> {
         let text = self.text()?;
         let value = fast_float2::parse::<f64, _>(text).ok().filter(|value| value.is_normal())?;
-        (!is_inferred || (text.contains(&b'.') && ryu::Buffer::new().format_finite(value).as_bytes() == text))
-            .then_some(value)
+        let is_shortest = || text.contains(&b'.') && ryu::Buffer::new().format_finite(value).as_bytes() == text;
+        (!is_inferred || self.is_rounded_from(value) == Some(true) || is_shortest()).then_some(value)
+    }
+
+    /// Whether it is `value`, rounded to some places. Printing the value to compare them takes several times as long.
+    #[inline(always)]
+    fn is_rounded_from(self, value: f64) -> Option<bool> {
+        let raw = self.unsigned()?.1;
+        let point = raw.text()?.iter().position(|&byte| byte == b'.').filter(|&point| !raw.has_leading_zero(point))?;
+        let (whole, fraction) = (Self { length: point, ..raw }, raw.after(point + 1)?);
+        let (places, power) = (fraction.length as u32, *POWERS_OF_TEN.get(fraction.length)?);
+        let written = u128::from(whole.digits()?) * u128::from(power) + u128::from(fraction.digits()?);
+        // The value is `mantissa` over two to the `shift`. Ten to the `places` is five and two to them.
+        let (mantissa, shift) = (value.to_bits() & ((1 << 52) - 1) | 1 << 52, (value.to_bits() >> 52 & 0x7ff) as u32);
+        let shift = 1075_u32.checked_sub(shift + places).filter(|shift| (1..u128::BITS).contains(shift))?;
+        let exact = u128::from(mantissa) * u128::from(power >> places);
+        let (halves, is_tie) = (exact >> (shift - 1), exact.trailing_zeros() == shift - 1);
+        Some(!is_tie && halves.div_ceil(2) == written)
     }
 
     #[inline(always)]
@@ -230,6 +246,15 @@ mod tests {
             let length = random.random_range(0..26);
             let text: String = match length {
                 0 => ryu::Buffer::new().format(f64::from_bits(random.random())).into(),
+                1..=5 => {
+                    let number = random.random_range(-1.0..1.0) * 10_f64.powi(random.random_range(-4..18));
+                    let mut text = format!("{number:.*}", random.random_range(0..21));
+                    if length == 1 {
+                        text.pop();
+                        text.push(random.random_range('0'..='9'));
+                    }
+                    text
+                }
                 _ => (1..length).map(|_| *b"0001234567891234567899.-".choose(&mut random).unwrap() as char).collect(),
             };
             let (bytes, scale) = (padded(&text, &mut random), random.random_range(0..=24));

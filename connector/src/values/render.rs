@@ -1,25 +1,30 @@
 //! Values as text that reads back as the same values. Nested values are JSON.
 
 use std::ops::Range;
+use std::rc::Rc;
 
-use arrow::array::{Array, ArrowPrimitiveType, AsArray, GenericStringArray, OffsetSizeTrait};
-use arrow::buffer::NullBuffer;
+use arrow::array::{Array, ArrowPrimitiveType, AsArray, BinaryArray, GenericStringArray, OffsetSizeTrait};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Field, Float32Type, Float64Type, Int32Type, Int64Type, TimeUnit,
-    TimestampMicrosecondType,
+    DataType, Date32Type, Decimal128Type, Field, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
+    TimeUnit, TimestampMicrosecondType,
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use rowpump_job::{Error, Result, Type};
 
-use super::digits::{write_date, write_decimal, write_timestamp};
+use super::digits::{Window, put, write_date, write_decimal, write_timestamp};
 use super::json::{JsonRenderer, RowRenderer};
+use super::template::Across;
 use super::texts::{self, Texts};
 use crate::schema;
+
+const USUAL_TEXT_BYTES: usize = 32;
 
 /// One column's values as text.
 pub struct Renderer<'a> {
     nulls: Option<NullBuffer>,
     form: Box<dyn Form + 'a>,
+    array: &'a dyn Array,
 }
 
 /// Any function that appends a row's value. Through this, a loop over rows is compiled for each of them.
@@ -27,20 +32,62 @@ trait Form {
     fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<()>;
 
     fn write_all(&self, rows: Range<usize>, nulls: Option<&NullBuffer>, texts: &mut Texts) -> Result<()> {
-        let mut outcome = Ok(());
-        texts.extend(
+        texts.try_extend(
             rows.len(),
             #[inline(always)]
-            |index, out| {
-                if nulls.is_none_or(|nulls| nulls.is_valid(rows.start + index))
-                    && let Err(error) = self.write(rows.start + index, out)
-                {
-                    outcome = Err(error);
-                }
+            |index, out| match nulls {
+                Some(nulls) if nulls.is_null(rows.start + index) => Ok(()),
+                _ => self.write(rows.start + index, out),
             },
-        );
-        outcome
+        )
     }
+
+    fn as_short(&self) -> Option<&dyn ShortForm> {
+        None
+    }
+}
+
+/// A form whose texts all fit a [`Window`].
+trait ShortForm {
+    fn write_across(&self, first: usize, nulls: Option<&NullBuffer>, across: Across) -> Result<()>;
+}
+
+struct Short<F>(F);
+
+impl<F: Fn(usize, &mut Window) -> Result<usize> + Clone> Form for Short<F> {
+    #[inline(always)]
+    fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
+        let start = out.len();
+        out.extend_from_slice(&[0; size_of::<Window>()]);
+        let length = self.0(row, &mut out[start..].as_chunks_mut().0[0]);
+        out.truncate(start + length.as_ref().unwrap_or(&0));
+        length.map(drop)
+    }
+
+    fn as_short(&self) -> Option<&dyn ShortForm> {
+        Some(self)
+    }
+}
+
+impl<F: Fn(usize, &mut Window) -> Result<usize> + Clone> ShortForm for Short<F> {
+    fn write_across(&self, first: usize, nulls: Option<&NullBuffer>, across: Across) -> Result<()> {
+        // As a local, what it has captured can stay in registers.
+        let write = self.0.clone();
+        match nulls {
+            Some(nulls) => across.extend(
+                #[inline(always)]
+                move |index, out| if nulls.is_null(first + index) { Ok(0) } else { write(first + index, out) },
+            ),
+            None => across.extend(
+                #[inline(always)]
+                move |index, out| write(first + index, out),
+            ),
+        }
+    }
+}
+
+fn short<'a>(write: impl Fn(usize, &mut Window) -> Result<usize> + Clone + 'a) -> Box<dyn Form + 'a> {
+    Box::new(Short(write))
 }
 
 impl<F: Fn(usize, &mut Vec<u8>) -> Result<()>> Form for F {
@@ -66,15 +113,15 @@ fn form<'a>(write: impl Fn(usize, &mut Vec<u8>) + 'a) -> Box<dyn Form + 'a> {
 
 fn decimals<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &dyn Array, scale: usize) -> Box<dyn Form + '_> {
     let values: &[T::Native] = array.as_primitive::<T>().values();
-    form(
+    short(
         #[inline(always)]
-        move |row, out| write_decimal(values[row].into(), scale, out),
+        move |row, out| Ok(write_decimal(values[row].into(), scale, out)),
     )
 }
 
 fn floats<T: ArrowPrimitiveType<Native: ryu::Float>>(array: &dyn Array) -> Box<dyn Form + '_> {
     let values = array.as_primitive::<T>();
-    form(|row, out| out.extend_from_slice(ryu::Buffer::new().format(values.value(row)).as_bytes()))
+    short(|row, out| Ok(put(ryu::Buffer::new().format(values.value(row)).as_bytes(), 0, out)))
 }
 
 fn strings<O: OffsetSizeTrait>(values: &GenericStringArray<O>) -> Box<dyn Form + '_> {
@@ -108,25 +155,31 @@ fn form_of<'a>(field: &Field, array: &'a dyn Array) -> Result<Box<dyn Form + 'a>
     Ok(match array.data_type() {
         DataType::Boolean => {
             let values = array.as_boolean();
-            form(|row, out| out.extend_from_slice(if values.value(row) { b"true" } else { b"false" }))
+            short(|row, out| Ok(if values.value(row) { put(b"true", 0, out) } else { put(b"false", 0, out) }))
         }
+        DataType::Int8 => decimals::<Int8Type>(array, 0),
+        DataType::Int16 => decimals::<Int16Type>(array, 0),
         DataType::Int32 => decimals::<Int32Type>(array, 0),
         DataType::Int64 => decimals::<Int64Type>(array, 0),
-        &DataType::Decimal128(_, scale @ 0..) => decimals::<Decimal128Type>(array, scale as usize),
+        &DataType::Decimal128(_, scale @ 0..=38) => decimals::<Decimal128Type>(array, scale as usize),
         DataType::Float32 => floats::<Float32Type>(array),
         DataType::Float64 => floats::<Float64Type>(array),
         DataType::Date32 => {
             let days: &[i32] = array.as_primitive::<Date32Type>().values();
-            fallible(
+            short(
                 #[inline(always)]
                 |row, out| write_date(days[row], out),
             )
         }
         DataType::Timestamp(TimeUnit::Microsecond, zone) if zone.as_deref().is_none_or(|zone| zone == "UTC") => {
-            let (micros, general) = (array.as_primitive::<TimestampMicrosecondType>().values(), formatted(array)?);
-            fallible(move |row, out| match write_timestamp(micros[row], zone.is_some(), out) {
-                true => Ok(()),
-                false => general.write(row, out),
+            let (micros, general) =
+                (array.as_primitive::<TimestampMicrosecondType>().values(), Rc::<dyn Form>::from(formatted(array)?));
+            short(move |row, out| match write_timestamp(micros[row], zone.is_some(), out) {
+                Some(length) => Ok(length),
+                None => {
+                    let mut text = Vec::new();
+                    general.write(row, &mut text).map(|()| put(&text, 0, out))
+                }
             })
         }
         DataType::Utf8 => strings(array.as_string::<i32>()),
@@ -193,7 +246,19 @@ impl std::fmt::Write for Appender<'_> {
 
 impl<'a> Renderer<'a> {
     pub fn new(field: &Field, array: &'a dyn Array) -> Result<Self> {
-        Ok(Self { nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0), form: form_of(field, array)? })
+        let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+        Ok(Self { nulls, form: form_of(field, array)?, array })
+    }
+
+    /// Whether its texts are those of numbers, booleans, dates or timestamps, which are never empty and have only ASCII
+    /// letters, digits and `+-.:`.
+    pub fn is_short(&self) -> bool {
+        self.form.as_short().is_some()
+    }
+
+    /// Which of the rows are not NULL, unless all of the column's are.
+    pub fn valid(&self, rows: Range<usize>) -> Option<BooleanBuffer> {
+        self.nulls.as_ref().map(|nulls| nulls.inner().slice(rows.start, rows.len()))
     }
 
     #[inline]
@@ -210,6 +275,27 @@ impl<'a> Renderer<'a> {
     /// Adds a text for each of the rows, which is empty for NULL.
     pub fn write_all(&self, rows: Range<usize>, texts: &mut Texts) -> Result<()> {
         self.form.write_all(rows, self.nulls.as_ref(), texts)
+    }
+
+    /// The same as an array, which shares the column's bytes if it can.
+    pub fn texts(&self, rows: Range<usize>) -> Result<BinaryArray> {
+        if let Some(strings) = self.array.as_string_opt::<i32>().map(|strings| strings.slice(rows.start, rows.len()))
+            && strings
+                .nulls()
+                .is_none_or(|nulls| (!nulls.inner()).set_indices().all(|row| strings.value_length(row) == 0))
+        {
+            return Ok(strings.into());
+        }
+        if let Some(views) = self.array.as_string_view_opt().filter(|_| self.nulls.is_none()) {
+            return Ok(texts::of_views(&views.slice(rows.start, rows.len())).into_binary());
+        }
+        let mut texts = Texts::with_capacity(rows.len(), rows.len() * USUAL_TEXT_BYTES);
+        self.write_all(rows, &mut texts).map(|()| texts.into_binary())
+    }
+
+    pub(super) fn write_across(&self, first: usize, across: Across) -> Result<()> {
+        let form = self.form.as_short().ok_or_else(|| Error::internal("these texts can be of any length"))?;
+        form.write_across(first, self.nulls.as_ref(), across)
     }
 
     /// A value as a message shows it.

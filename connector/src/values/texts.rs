@@ -1,7 +1,8 @@
 //! Short runs of bytes, copied without a call for each.
 
-use arrow::array::{Array, StringArray};
+use arrow::array::{Array, BinaryArray, ByteView, MAX_INLINE_VIEW_LEN, StringArray, StringViewArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
+use rowpump_job::Result;
 
 /// Values up to this long are copied as this many bytes, and the excess is then taken back.
 pub const STRIDE: usize = 64;
@@ -53,11 +54,33 @@ impl Texts {
         self.bytes = bytes;
     }
 
+    /// The same, for texts that may fail to be written.
+    #[inline(always)]
+    pub fn try_extend(&mut self, count: usize, write: impl Fn(usize, &mut Vec<u8>) -> Result<()>) -> Result<()> {
+        let mut outcome = Ok(());
+        self.extend(
+            count,
+            #[inline(always)]
+            |index, out| {
+                if let Err(error) = write(index, out) {
+                    outcome = Err(error);
+                }
+            },
+        );
+        outcome
+    }
+
     /// The bytes from a text's start on, and its length.
     #[inline(always)]
     pub fn from(&self, index: usize) -> (&[u8], usize) {
         let (start, end) = (self.offsets[index] as usize, self.offsets[index + 1] as usize);
         (&self.bytes[start..], end - start)
+    }
+
+    /// With room after the last text, so that all are quick to copy.
+    pub fn into_binary(mut self) -> BinaryArray {
+        self.bytes.extend_from_slice(&[0; STRIDE]);
+        BinaryArray::new(OffsetBuffer::new(self.offsets.into()), self.bytes.into(), None)
     }
 
     /// # Safety
@@ -69,6 +92,33 @@ impl Texts {
             StringArray::new_unchecked(OffsetBuffer::new_unchecked(self.offsets.into()), self.bytes.into(), nulls)
         }
     }
+}
+
+/// All of an array's texts, end to end.
+pub fn joined(texts: &BinaryArray) -> &[u8] {
+    &texts.value_data()[texts.value_offsets()[0] as usize..texts.value_offsets()[texts.len()] as usize]
+}
+
+/// The texts of views, none of which is NULL.
+pub fn of_views(array: &StringViewArray) -> Texts {
+    let views: &[u128] = array.views();
+    // A short text lies in its view, and choosing from one list takes no branch.
+    let buffers = std::iter::once(array.views().inner()).chain(array.data_buffers().iter());
+    let sources: Vec<&[u8]> = buffers.map(|buffer| buffer.as_slice()).collect();
+    let mut texts = Texts::with_capacity(views.len(), views.iter().map(|&view| view as u32 as usize).sum());
+    let sources = sources.as_slice();
+    texts.extend(
+        views.len(),
+        #[inline(always)]
+        move |row, out| {
+            let ByteView { length, buffer_index, offset, .. } = views[row].into();
+            let inline = (0, row * size_of::<u128>() + size_of::<u32>());
+            let apart = (buffer_index as usize + 1, offset as usize);
+            let (source, start) = std::hint::select_unpredictable(length <= MAX_INLINE_VIEW_LEN, inline, apart);
+            append(out, &sources[source][start..], length as usize);
+        },
+    );
+    texts
 }
 
 /// Arrow's `take`, which calls `memcpy` for each value, takes twice as long on short texts.

@@ -63,7 +63,7 @@ impl Source {
 
     fn lease_for_copying(&self) -> Result<Lease> {
         let snapshot = self.ticket().map_or(self.table.outset.snapshot.clone(), |ticket| ticket.copy);
-        source::Source { outset: Outset { snapshot, position: None }, ..self.table.clone() }.lease()
+        source::Source { outset: Outset { snapshot, ..Outset::default() }, ..self.table.clone() }.lease()
     }
 
     fn spooled_shares(&self, spool: &Spool, table: usize, threads: usize) -> Vec<(Share, Part)> {

@@ -58,7 +58,8 @@ impl Postgres {
             literal(merge.table)
         ))?;
         let settings = ["enable_hashjoin", "enable_mergejoin", "jit"].map(|name| found.is_true(1).then_some(name));
-        let set = |to: &str| settings.iter().flatten().map(|name| format!("SET LOCAL {name} TO {to};")).collect::<String>();
+        let set =
+            |to: &str| settings.iter().flatten().map(|name| format!("SET LOCAL {name} TO {to};")).collect::<String>();
         self.run(&format!("{}{};{}", set("off"), sql(found.is_true(0) && !keys.is_empty()), set("DEFAULT")))
     }
 
@@ -164,8 +165,10 @@ impl Writing for Postgres {
             if !has_merge {
                 return format!("{}{}", merge.update(&DIALECT), merge.insert(&DIALECT, OVERRIDING));
             }
-            let changes = merge.assignments(&DIALECT).map(|own| format!("UPDATE SET {own}")).unwrap_or("DO NOTHING".into());
-            let values: Vec<String> = columns.iter().map(|own| format!("staged.{}", DIALECT.quote(&own.name))).collect();
+            let changes =
+                merge.assignments(&DIALECT).map(|own| format!("UPDATE SET {own}")).unwrap_or("DO NOTHING".into());
+            let values: Vec<String> =
+                columns.iter().map(|own| format!("staged.{}", DIALECT.quote(&own.name))).collect();
             format!(
                 "MERGE INTO {table} USING {temporary} AS staged ON {} WHEN MATCHED THEN {changes} \
                  WHEN NOT MATCHED THEN INSERT ({}) {OVERRIDING} VALUES ({})",
@@ -177,7 +180,9 @@ impl Writing for Postgres {
     }
 
     fn delete(&mut self, merge @ Merge { table, temporary, .. }: &Merge) -> Outcome<()> {
-        self.run_by_key(merge, |_| format!("DELETE FROM {table} USING {temporary} AS staged WHERE {}", merge.condition(&DIALECT)))
+        self.run_by_key(merge, |_| {
+            format!("DELETE FROM {table} USING {temporary} AS staged WHERE {}", merge.condition(&DIALECT))
+        })
     }
 
     fn execute(&mut self, statements: &[Option<Statement>], choices: &[u8], rows: &RecordBatch) -> Outcome<()> {

@@ -7,6 +7,7 @@ mod failure;
 mod functions;
 pub mod parse;
 mod rewrite;
+mod shared;
 
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ pub use self::compile::{Compiler, SESSION, all_functions, plain_cause, untyped_w
 pub use self::failure::{Fatal, cause};
 pub use self::functions::only_row;
 pub use self::rewrite::{Rewriter, Role};
+pub use self::shared::SharedOperand;
 
 /// A batch that fails is tried again in this many parts, and so on down to rows. Few bad rows then cost a
 /// few small evaluations each, and all bad rows cost little more than one evaluation a row.
@@ -143,10 +145,21 @@ impl Condition {
         candidates: &BooleanBuffer,
         null_is_error: bool,
     ) -> Result<(BooleanBuffer, Vec<Fault>)> {
+        self.holds_sharing(&mut SharedOperand::default(), rows, candidates, null_is_error)
+    }
+
+    /// The same, for one of several conditions on the same rows.
+    pub fn holds_sharing<'a>(
+        &'a self,
+        shared: &mut SharedOperand<'a>,
+        rows: &RecordBatch,
+        candidates: &BooleanBuffer,
+        null_is_error: bool,
+    ) -> Result<(BooleanBuffer, Vec<Fault>)> {
         let inputs = self.0.inputs(rows)?;
         // Unless the candidates are few, trying all rows is cheaper than gathering them.
-        let on_all = (candidates.count_set_bits() * 4 > candidates.len())
-            .then(|| self.0.run(&self.0.strict, &inputs).ok())
+        let on_all = (candidates.count_set_bits() * 4 > candidates.len() || shared.serves(&self.0))
+            .then(|| shared.compare(&self.0, &inputs).unwrap_or_else(|| self.0.run(&self.0.strict, &inputs)).ok())
             .flatten();
         let (values, mut faults) = match on_all {
             Some(values) => (values.as_boolean().clone(), Vec::new()),

@@ -45,7 +45,7 @@ impl Plan<'_> {
             let is_free = |field: &Field| !looked_at.contains(&fold(field.name()));
             let is_unused = |field: &Field| {
                 is_free(field)
-                    && source.database().is_some()
+                    && !self.needs_whole_rows(source)
                     && !self.needs(set, source.component.outputs.start, field.name())
             };
             let is_verbatim = |field: &Field| is_free(field) && self.takes_verbatim(source, field, storage);
@@ -70,6 +70,14 @@ impl Plan<'_> {
         // A union may refuse text where it took the inferred type.
         Ok(Self::compile(engine, self.job, self.family, now, &schemas, takes_shortcuts)
             .map_or(self, |plain| Self { uses, ..plain }))
+    }
+
+    /// A file's row that a declared type rejects is shown with all of its columns.
+    fn needs_whole_rows(&self, source: &Source) -> bool {
+        let redirects = [source.component.on_error, source.component.on_truncation].contains(&Disposition::Redirect);
+        source.files().is_some_and(|files| {
+            self.family.is_tree() || source.cdc.is_some() || (redirects && !files.columns.is_empty())
+        })
     }
 
     fn takes_verbatim(&self, source: &Source, field: &Field, storage: &BTreeMap<u32, Storage>) -> bool {

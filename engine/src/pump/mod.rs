@@ -25,7 +25,7 @@ use self::flow::Flow;
 use self::level::Level;
 pub use self::level::Places;
 use self::pass::Pass;
-use self::rejects::Exception;
+use self::rejects::Exceptions;
 use self::tree::Standing;
 use self::writers::{OpenStage, Writers};
 use crate::exchange::{Inputs, Table};
@@ -55,7 +55,7 @@ pub struct Pump<'a> {
     counts: Vec<Counts>,
     first_reject: String,
     /// The current batch's rejects that are bound for `errors:`.
-    exceptions: Vec<Exception>,
+    exceptions: Vec<Exceptions>,
     /// By set and step.
     tables: HashMap<(usize, usize), Arc<Table>>,
     rows_carried: u64,
@@ -175,7 +175,7 @@ impl<'a> Pump<'a> {
             let of_file =
                 exceptions.extract_if(.., |exception| job.exception_file(&sets[exception.set]) == file).collect();
             let is_table = file.is_some_and(|file| job.destinations[file].database().is_some());
-            let rows = rejects::exception_rows(sets, of_file, is_table)?;
+            let rows = rejects::exception_rows(of_file, is_table)?;
             file.map_or(Ok(()), |file| self.writers.write(file, &rows))?;
         }
         outcome?;

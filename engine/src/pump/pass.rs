@@ -210,7 +210,7 @@ impl<'a, 'b> Pass<'a, 'b> {
             self.counts().errors += redirected.len() as u64;
             if self.plan.set.outputs[component.error_output].readers.is_empty() {
                 self.counts().outputs[component.error_output] += redirected.len() as u64;
-                self.pump.exceptions.extend(rejects.exceptions(self.set)?);
+                self.pump.exceptions.push(rejects.exceptions(self.set, &self.plan.set.name)?);
             } else {
                 self.send(component.error_output, rejects.flow(&self.plan.schemas[component.error_output])?)?;
             }

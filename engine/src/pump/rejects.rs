@@ -1,12 +1,14 @@
 //! The forms that a bad row takes: on an error output, in the exception file, and in a message.
 
+use std::fmt::Write;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, StringArray, StringBuilder};
+use arrow::compute::concat_batches;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use rowpump_connector::values::{Renderer, RowRenderer};
-use rowpump_connector::{Fault, Origin, schema, special};
-use rowpump_job::{Component, Result, Set, Type};
+use rowpump_connector::{Fault, Origin, arrow_failure, schema, special};
+use rowpump_job::{Component, Error, Result, Type};
 
 use super::flow::Flow;
 use super::level::Level;
@@ -61,31 +63,32 @@ fn texts(values: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
     Arc::new(StringArray::from_iter_values(values))
 }
 
-pub struct Exception {
+/// What one component has rejected of one batch, as the exception file has it.
+pub struct Exceptions {
     pub set: usize,
-    /// Its row in the topmost level, and in its own.
-    origin: (u32, u32),
-    step: String,
-    fault: Fault,
-    location: String,
-    row: String,
+    /// For each, its row in the topmost level, and in its own.
+    origins: Vec<(u32, u32)>,
+    rows: RecordBatch,
 }
 
 /// In source order, whichever steps they come from.
-pub fn exception_rows(sets: &[Set], mut exceptions: Vec<Exception>, is_for_table: bool) -> Result<RecordBatch> {
-    // A database may refuse a NUL, and that may be why the row is here.
-    for Exception { row, fault, .. } in exceptions.iter_mut().filter(|_| is_for_table) {
-        (*row, fault.message) = (row.replace('\0', r"\0"), fault.message.replace('\0', r"\0"));
+pub fn exception_rows(exceptions: Vec<Exceptions>, is_for_table: bool) -> Result<RecordBatch> {
+    let places = exceptions.iter().flat_map(|own| own.origins.iter().map(|&(top, row)| (top, own.set, row)));
+    let mut order: Vec<_> = places.zip(0_u32..).collect();
+    let schema = exception_schema();
+    let mut all = concat_batches(&schema, exceptions.iter().map(|own| &own.rows)).map_err(arrow_failure)?;
+    if !order.is_sorted() {
+        order.sort_unstable();
+        all = rows::take_batch(&all, &order.iter().map(|&(_, row)| row).collect::<Vec<_>>())?;
     }
-    exceptions.sort_by_key(|exception| (exception.origin.0, exception.set, exception.origin.1));
-    let each = || exceptions.iter();
-    let columns =
-        [texts(each().map(|exception| &sets[exception.set].name)), texts(each().map(|exception| &exception.step))]
-            .into_iter();
-    let columns = columns.chain(fault_columns(each().map(|exception| &exception.fault)));
-    let columns = columns
-        .chain([texts(each().map(|exception| &exception.location)), texts(each().map(|exception| &exception.row))]);
-    schema::batch(&exception_schema(), columns.collect(), exceptions.len())
+    // A database may refuse a NUL, and that may be why the row is here.
+    let columns = schema.fields().iter().zip(all.columns()).map(|(field, column)| match field.name().as_str() {
+        "error_message" | "row" if is_for_table => {
+            texts(column.as_string::<i32>().iter().map(|text| text.unwrap_or_default().replace('\0', r"\0")))
+        }
+        _ => column.clone(),
+    });
+    schema::batch(&schema, columns.collect(), all.num_rows())
 }
 
 /// The rows of one batch that one component redirects.
@@ -144,21 +147,24 @@ impl Rejects<'_> {
         Ok(self.flow.standing_for(&bad, schema::batch(schema, columns, bad.len())?))
     }
 
-    pub fn exceptions(&self, set: usize) -> Result<Vec<Exception>> {
-        let readable = special::readable(&self.flow.rows)?;
-        let rows = RowRenderer::new(&readable)?;
-        let exception = |&fault: &&Fault| {
-            let Origin { file, line, .. } = self.origin(fault.row);
-            let origin = self.flow.origins.value(fault.row);
-            Ok(Exception {
-                set,
-                origin: (self.level.top_row(origin), origin),
-                step: self.component.name.clone(),
-                fault: fault.clone(),
-                location: self.key(fault.row).map_or_else(|| format!("{file}:{line}"), |key| format!("{file}, {key}")),
-                row: if self.is_source { self.level.raw(fault.row)? } else { rows.json(fault.row)? },
-            })
-        };
-        self.faults.iter().map(exception).collect()
+    pub fn exceptions(&self, set: usize, name: &str) -> Result<Exceptions> {
+        let (readable, count) = (special::readable(&self.flow.rows)?, self.faults.len());
+        let (objects, has_key) = (RowRenderer::new(&readable)?, !schema::key(self.flow.rows.schema_ref()).is_empty());
+        let (mut origins, mut locations, mut rows) = (Vec::new(), StringBuilder::new(), StringBuilder::new());
+        for &Fault { row, .. } in self.faults.iter().copied() {
+            let (Origin { file, line, .. }, origin) = (self.origin(row), self.flow.origins.value(row));
+            origins.push((self.level.top_row(origin), origin));
+            match has_key.then(|| self.key(row)).flatten() {
+                Some(key) => write!(locations, "{file}, {key}"),
+                None => write!(locations, "{file}:{line}"),
+            }
+            .map_err(Error::internal)?;
+            locations.append_value("");
+            rows.append_value(if self.is_source { self.level.raw(row)? } else { objects.json(row)? });
+        }
+        let names = [name, &self.component.name].map(|name| Arc::new(StringArray::new_repeated(name, count)) as _);
+        let own = [locations, rows].map(|mut texts| Arc::new(texts.finish()) as _);
+        let columns = names.into_iter().chain(fault_columns(self.faults.iter().copied())).chain(own);
+        Ok(Exceptions { set, origins, rows: schema::batch(&exception_schema(), columns.collect(), count)? })
     }
 }

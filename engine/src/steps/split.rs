@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use rowpump_job::{self as job, Component, Result};
 
 use super::{Compiled, Route, RowStep, Verdict, gather};
-use crate::expression::{Compiler, Condition};
+use crate::expression::{Compiler, Condition, SharedOperand};
 
 pub struct Split {
     /// Each output's group and condition.
@@ -38,13 +38,13 @@ impl RowStep for Split {
     /// A row whose condition fails goes on to the next case, as `ignore` wants. Under the other
     /// dispositions the pump takes it off every route, and goes by its first fault.
     fn apply(&self, rows: &RecordBatch) -> Result<Verdict> {
-        let mut untaken = HashMap::new();
+        let (mut untaken, mut shared) = (HashMap::new(), SharedOperand::default());
         let (mut routes, mut faults) = (Vec::new(), Vec::new());
         for &(group, ref when) in &self.cases {
             let left = untaken.entry(group).or_insert_with(|| BooleanBuffer::new_set(rows.num_rows()));
             let taken = match when {
                 Some(when) => {
-                    let (taken, found) = when.holds(rows, left, self.null_is_error)?;
+                    let (taken, found) = when.holds_sharing(&mut shared, rows, left, self.null_is_error)?;
                     faults.extend(found);
                     *left = &*left ^ &taken;
                     taken

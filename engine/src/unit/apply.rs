@@ -34,7 +34,9 @@ impl Engine {
                     as Batches)
             },
             count: &|place| share(place).map_or(0, |own| own.staged.rows(LOADED)),
-are_netted: job.sources().all(|own| own.is_reference || own.cdc.as_ref().is_some_and(|cdc| cdc.mode.is_net())),
+            are_netted: job
+                .sources()
+                .all(|own| own.is_reference || own.cdc.as_ref().is_some_and(|cdc| cdc.mode.is_net())),
             memory: self.memory / 8,
             ignores: &|place, code| share(place).is_ok_and(|own| ignores(job, own.destination, code)),
             on_faults: &mut |place, rows, faults| {

@@ -4,21 +4,23 @@ mod apply;
 mod commit;
 mod describe;
 mod hold;
+mod line;
 mod load;
 mod logs;
 mod plant;
 mod read;
 mod sources;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use rowpump_job::{Error, Result};
+use rowpump_job::{Error, Job, Result};
 use rowpump_proto::unit::Work;
 use rowpump_proto::{self as proto, Held, JobSpec, Receipt, Unit, Update, VERSION};
 
 pub use self::commit::piece;
 pub use self::describe::Survey;
+pub use self::line::Line;
 use crate::Engine;
 
 const REPORT_EVERY: Duration = Duration::from_millis(200);
@@ -57,6 +59,22 @@ impl<'a> Watcher<'a> {
     }
 }
 
+/// Each unit carries its job's text, and a long one takes longer to parse than a small unit does to run.
+#[derive(Default)]
+pub struct LatestJob(Mutex<Option<(JobSpec, Arc<Job>)>>);
+
+impl LatestJob {
+    fn of(&self, spec: &JobSpec) -> Result<Arc<Job>> {
+        let latest = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, job)) = latest().as_ref().filter(|(known, _)| known == spec) {
+            return Ok(job.clone());
+        }
+        let job = Arc::new(spec.parse()?);
+        *latest() = Some((spec.clone(), job.clone()));
+        Ok(job)
+    }
+}
+
 impl Engine {
     pub(crate) fn perform(self: &Arc<Self>, unit: &Unit, watcher: &mut Watcher) -> Result<Receipt> {
         if unit.version != VERSION {
@@ -71,7 +89,7 @@ impl Engine {
             return Ok(Receipt::default());
         }
         let spec = spec_of(unit)?;
-        let job = spec.parse()?;
+        let job = self.latest_job.of(spec)?;
         let family = match work {
             Work::Describe(describe) => job.families.get(describe.family as usize),
             Work::Read(read) => job.families.get(read.family as usize),

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, RecordBatch};
-use rowpump_connector::{Bookmark, Source, Stage, arrow_failure};
+use rowpump_connector::{Bookmark, Source, Stage, Turn, arrow_failure};
 use rowpump_job::{Error, Incremental, Job, Result};
 use rowpump_proto::{Delivery, Extent, JobSpec, Layout, Piece, Read, Receipt, Unit, decode};
 
@@ -60,7 +60,14 @@ impl Plant<'_> {
             }
             None => {
                 let target = engine.registry.destination(&self.plan.job.destinations[destination].kind)?.target()?;
-                target.stage(&self.spec.staging(number), piece)
+                let (staging, sinks) = (self.spec.staging(number), &self.plan.sinks);
+                match sinks.get(&destination).zip(engine.line.is_first(self.inputs.read)) {
+                    Some((sink, has_come)) => {
+                        let turn = Turn { has_come, most_bytes_held: engine.memory / 4 / sinks.len() };
+                        target.stage_in_turn(&staging, piece, &sink.schema, turn)
+                    }
+                    None => target.stage(&staging, piece),
+                }
             }
         }
     }

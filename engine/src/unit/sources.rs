@@ -23,6 +23,7 @@ impl Engine {
         snapshots: &Snapshots,
         bookmarks: &BTreeMap<u32, u64>,
     ) -> Result<Vec<Box<dyn Source>>> {
+        let wants_small_splits = self.links.is_none() && self.wants_small_pieces(job, family);
         let sources = family.sources().into_iter().zip(0..).map(|((_, source), index)| {
             let snapshot = source.snapshot_number().and_then(|number| snapshots.get(&number)).cloned();
             let position = source.incremental.as_ref().map(|Incremental { key, keeper, .. }| {
@@ -34,10 +35,17 @@ impl Engine {
                     found => Ok(found.map(|found| found.position).filter(|position| !position.is_empty())),
                 }) as _
             });
-            let opened = self.registry.source(source, &Outset { snapshot, position })?;
+            let opened = self.registry.source(source, &Outset { snapshot, position, wants_small_splits })?;
             Ok(if family.exchange.is_some() { Box::new(Unshared(opened)) } else { opened })
         });
         sources.collect()
+    }
+
+    fn wants_small_pieces(&self, job: &Job, family: &Family) -> bool {
+        let is_for_rows = |&&index: &&usize| !job.takes_rejects(index) && Some(index) != family.exchange;
+        family.destinations.iter().filter(is_for_rows).all(|&index| {
+            self.registry.destination(&job.destinations[index].kind).is_ok_and(|own| own.wants_small_pieces())
+        })
     }
 
     /// For a layout: the numbers of those that the family's keepers have now.

@@ -85,6 +85,12 @@ struct Findings {
 }
 
 impl Plan {
+    /// Whether nothing in the block could make a bad row of one of its values.
+    pub fn cannot_fail(&self, block: &Block) -> bool {
+        let takes_all = self.detected.is_some() || (self.reading.kind == Type::Text && self.reading.nullable);
+        takes_all && !block.blocks.index.has_inner_quotes && block.is_text()
+    }
+
     /// Also returns what the column must become, if a value does not fit.
     pub fn read(&self, block: &Block, faults: &mut Vec<Fault>) -> (ArrayRef, Option<Detected>) {
         match block.blocks.index.has_ends() && !block.is_sheet && self.spelling.is_none() && !self.is_unsure {

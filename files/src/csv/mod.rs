@@ -32,6 +32,7 @@ pub use self::writer::stream_encoder;
 use crate::fixed::{self, FixedEncoder};
 use crate::format::text::{self, Decoded};
 use crate::format::{Finding, Format, Input, Stretch, pack, unpack};
+use crate::ribbon::Seams;
 use crate::store::Assembly;
 use crate::xlsx;
 
@@ -141,6 +142,10 @@ impl Format for Grid {
             Self::Fixed => Ok(Box::new(FixedEncoder::new(file, schema, stage)?)),
             Self::Sheet => xlsx::encoder(file, schema, stage),
         }
+    }
+
+    fn seams(&self, file: &job::File, schema: &SchemaRef) -> Result<Option<Seams>> {
+        (*self != Self::Sheet).then(|| self.header(file, schema).map(Seams::of_whole_pieces)).transpose()
     }
 
     fn assemble(&self, file: &job::File, schema: &SchemaRef, pieces: &[Input], whole: &mut dyn Assembly) -> Result<()> {

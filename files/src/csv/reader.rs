@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::new_null_array;
 use arrow::datatypes::{Schema, SchemaRef};
 use rowpump_connector::values::Reading;
 use rowpump_connector::{Chunk, Extent, Fault, FaultCode, Origin, Reader, Scan, excerpt, schema};
@@ -35,6 +36,7 @@ pub struct CsvReader {
     layout: Layout,
     is_widened: bool,
     columns: Vec<Plan>,
+    unused: Vec<bool>,
     schema: SchemaRef,
     /// No row that begins here or later is this reader's.
     end: u64,
@@ -106,6 +108,7 @@ impl CsvReader {
             is_widened: false,
             schema: schema_of(&columns),
             columns,
+            unused: scan.unused.clone(),
             layout,
             end: range.end,
             wanted: scan.rows.clone(),
@@ -182,7 +185,13 @@ impl CsvReader {
             is_transcoded: self.decoding.is_transcoded,
             is_text: Default::default(),
         };
-        let (arrays, widened): (Vec<_>, Vec<_>) = self.columns.iter().map(|plan| plan.read(&block, faults)).unzip();
+        let read = |(index, plan): (usize, &Plan)| match self.unused.get(index) {
+            Some(true) if plan.cannot_fail(&block) => {
+                (new_null_array(self.schema.field(index).data_type(), self.rows.len()), None)
+            }
+            _ => plan.read(&block, faults),
+        };
+        let (arrays, widened): (Vec<_>, Vec<_>) = self.columns.iter().enumerate().map(read).unzip();
         let batch = schema::batch(&self.schema, arrays, self.rows.len());
         if widened.iter().any(Option::is_some) {
             for ((column, own), detected) in self.layout.columns.iter_mut().zip(&mut self.columns).zip(widened) {

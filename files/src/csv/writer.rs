@@ -1,27 +1,28 @@
 //! Writes CSV that reads back as the same values: NULL is an empty field, and `""` the empty string.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, BinaryArray, BooleanBufferBuilder, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Field, SchemaRef};
-use rowpump_connector::values::Renderer;
-use rowpump_connector::values::texts::{STRIDE, Texts, append};
+use rowpump_connector::values::texts::{Texts, joined};
+use rowpump_connector::values::{Renderer, Slots, Template, stretches};
 use rowpump_connector::{Encoder, Fault, FaultCode, Stage, excerpt};
 use rowpump_job::{CsvOptions, Error, Quoting, Result};
 
 use super::delimiter::DELIMITERS;
 use crate::format::text;
 
-/// Each column is rendered in a loop of its own, for few enough rows that all of them stay in cache.
-const ROWS_AT_ONCE: usize = 1024;
 const FLUSH_AT: usize = 256 << 10;
 
 pub fn stream_encoder(options: &CsvOptions, schema: &SchemaRef, stage: Box<dyn Stage>) -> Result<Box<dyn Encoder>> {
-    let fields = (0..=schema.fields().len()).map(|_| Texts::with_capacity(0, 0)).collect();
     let mut style = Style::new(options);
     // With no delimiter in the file, a reader would take any likely one for it.
     style.guards_all_delimiters = schema.fields().len() == 1 && options.quoting != Quoting::Never;
-    Ok(Box::new(CsvEncoder { fields, buffer: header(options, schema)?, style, stage }))
+    Ok(Box::new(CsvEncoder { slots: Slots::default(), buffer: header(options, schema)?, style, stage }))
 }
 
 /// Empty if the options ask for none.
@@ -29,19 +30,21 @@ pub fn header(options: &CsvOptions, schema: &SchemaRef) -> Result<Vec<u8>> {
     let style = Style::new(options);
     let mut line = Vec::new();
     for name in schema.fields().iter().map(|field| field.name()).filter(|_| options.header) {
-        let start = line.len();
-        line.extend_from_slice(name.as_bytes());
         // A reader finds the delimiter from the header, so no other likely one may stand bare in it.
         let misleads = options.quoting != Quoting::Never
             && (name.bytes().any(|byte| DELIMITERS.contains(&byte)) || name.starts_with(['\u{feff}', ' ']));
-        if misleads || options.quoting == Quoting::Always || style.needs_quotes(&line[start..]) {
+        if misleads || options.quoting == Quoting::Always || style.needs_quotes(name.as_bytes()) {
             if options.quoting == Quoting::Never {
                 return Err(Error::invalid(format!(
                     "the column name {} needs quotes, but `quoting` is `never`",
                     excerpt(name)
                 )));
             }
-            style.quote(&mut line, start);
+            line.push(options.quote);
+            style.double_quotes(name.as_bytes(), &mut line);
+            line.push(options.quote);
+        } else {
+            line.extend_from_slice(name.as_bytes());
         }
         line.extend_from_slice(&style.delimiter);
     }
@@ -106,108 +109,110 @@ impl Style {
         memchr::memchr_iter(self.delimiter[0], text).any(starts_it)
     }
 
-    /// Puts all from `start` on in quotes.
-    fn quote(&self, out: &mut Vec<u8>, start: usize) {
-        let quote = self.options.quote;
-        if memchr::memchr(quote, &out[start..]).is_some() {
-            let text = out.split_off(start);
-            out.extend(text.into_iter().flat_map(|byte| std::iter::repeat_n(byte, 1 + usize::from(byte == quote))));
+    fn double_quotes(&self, text: &[u8], out: &mut Vec<u8>) {
+        let mut start = 0;
+        for quote in memchr::memchr_iter(self.options.quote, text) {
+            out.extend_from_slice(&text[start..=quote]);
+            start = quote;
         }
-        out.insert(start, quote);
-        out.push(quote);
+        out.extend_from_slice(&text[start..]);
     }
 
-    /// Replaces `texts` with the rows' fields, as the file has them. Each has all but the last byte of a delimiter.
-    fn fields(
-        &self,
-        field: &Field,
-        values: &Renderer,
-        rows: Range<usize>,
-        texts: &mut Texts,
-        spare: &mut Texts,
-    ) -> Result<()> {
-        text::render(field, values, rows.clone(), self.options.decimal, texts)?;
-        let CsvOptions { quoting, quote, ref null_text, .. } = self.options;
-        let quote = if quoting == Quoting::Never { self.delimiter[0] } else { quote };
-        let mut specials = memchr::memchr2_iter(self.delimiter[0], quote, &texts.bytes).peekable();
-        let is_simple = quoting != Quoting::Always
-            && self.delimiter.len() == 1
-            && !self.guards_all_delimiters
-            && null_text.is_empty()
-            && memchr::memchr2(b'\r', b'\n', &texts.bytes).is_none();
-        let is_empty_text = |(ends, row): (&[i32], usize)| ends[0] == ends[1] && !values.is_null(row);
-        if !is_simple || specials.peek().is_some() || texts.offsets.windows(2).zip(rows.clone()).any(is_empty_text) {
-            spare.clear();
-            spare.extend(rows.len(), |index, out| {
-                let ((from, length), start) = (texts.from(index), out.len());
-                let is_null = values.is_null(rows.start + index);
-                if is_null {
-                    out.extend_from_slice(null_text.as_bytes())
-                } else {
-                    append(out, from, length)
-                }
-                let has_special =
-                    std::iter::from_fn(|| specials.next_if(|&at| at < texts.offsets[index + 1] as usize)).count() > 0;
-                let needs_quotes = || match is_simple {
-                    true => has_special || length == 0,
-                    false => quoting == Quoting::Always || self.needs_quotes(&from[..length]),
-                };
-                if !is_null && needs_quotes() {
-                    self.quote(out, start);
-                }
-                if !is_simple {
-                    out.extend_from_slice(&self.delimiter[..self.delimiter.len() - 1]);
-                }
-            });
-            std::mem::swap(texts, spare);
+    /// Whether only empty texts and special bytes call for quotes.
+    fn is_simple(&self) -> bool {
+        self.delimiter.len() == 1 && !self.guards_all_delimiters && self.options.null_text.is_empty()
+    }
+
+    fn never_quotes(&self, values: &Renderer) -> bool {
+        let is_in_short_texts = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.:".contains(byte);
+        values.is_short()
+            && self.is_simple()
+            && self.options.quoting != Quoting::Always
+            && ![self.delimiter[0], self.options.quote].iter().any(is_in_short_texts)
+    }
+
+    /// Which of the texts need quotes. `is_plain` if they have neither a quote nor a line break.
+    fn to_quote(&self, texts: &BinaryArray, is_plain: bool) -> BooleanBuffer {
+        let (count, offsets) = (texts.len(), texts.value_offsets());
+        if self.options.quoting == Quoting::Always {
+            return BooleanBuffer::new_set(count);
         }
-        texts.bytes.extend_from_slice(&[0; STRIDE]);
+        if !is_plain || !self.is_simple() {
+            return BooleanBuffer::collect_bool(count, |row| self.needs_quotes(texts.value(row)));
+        }
+        let (mut quoted, mut row) = (BooleanBufferBuilder::new(count), 0);
+        match offsets.iter().zip(&offsets[1..]).fold(false, |found, (start, end)| found | (start == end)) {
+            true => quoted.append_buffer(&BooleanBuffer::collect_bool(count, |row| offsets[row] == offsets[row + 1])),
+            false => quoted.append_n(count, false),
+        }
+        let rest = |row: usize| &texts.value_data()[offsets[row] as usize..offsets[count] as usize];
+        while let Some(at) = memchr::memchr(self.delimiter[0], rest(row)) {
+            let at = offsets[row] + at as i32;
+            row += offsets[row..].iter().take_while(|&&start| start <= at).count();
+            quoted.set_bit(row - 1, true);
+        }
+        quoted.finish()
+    }
+
+    /// Adds a column's fields, as the file has them.
+    fn add<'a>(
+        &self,
+        template: &mut Template<'a>,
+        field: &'a Field,
+        values: &'a Renderer,
+        rows: Range<usize>,
+    ) -> Result<()> {
+        let CsvOptions { quoting, quote, decimal, ref null_text, .. } = self.options;
+        let mut texts = if decimal == b',' && field.data_type().is_numeric() {
+            let mut texts = Texts::with_capacity(rows.len(), 0);
+            text::render(field, values, rows.clone(), decimal, &mut texts)?;
+            texts.into_binary()
+        } else if self.never_quotes(values) {
+            return template.values(field.name(), values);
+        } else {
+            values.texts(rows.clone()).map_err(|error| error.within(format!("column `{}`", field.name())))?
+        };
+        let is_plain = memchr::memchr3(quote, b'\r', b'\n', joined(&texts)).is_none();
+        let (quoted, valid) = (self.to_quote(&texts, is_plain), values.valid(rows));
+        let quoted = valid.iter().fold(quoted, |quoted, valid| &quoted & valid);
+        if !is_plain && quoting != Quoting::Never {
+            let mut doubled = Texts::with_capacity(texts.len(), joined(&texts).len());
+            doubled.extend(texts.len(), |row, out| self.double_quotes(texts.value(row), out));
+            texts = doubled.into_binary();
+        }
+        template.mark(&[quote], Some(&quoted));
+        template.texts(texts);
+        template.mark(&[quote], Some(&quoted));
+        valid.iter().for_each(|valid| template.mark(null_text.as_bytes(), Some(&!valid)));
         Ok(())
     }
 }
 
 struct CsvEncoder {
     style: Style,
-    /// One for each column, and a spare.
-    fields: Vec<Texts>,
+    slots: Slots,
     buffer: Vec<u8>,
     stage: Box<dyn Stage>,
 }
 
 impl Encoder for CsvEncoder {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let columns = batch
-            .schema_ref()
-            .fields()
-            .iter()
-            .zip(batch.columns())
-            .map(|(field, array)| Ok((field, Renderer::new(field, array)?)));
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+        let columns = columns.map(|(field, array)| Ok((field, Renderer::new(field, array)?)));
         let columns = columns.collect::<Result<Vec<_>>>()?;
-        let Some((spare, fields)) = self.fields.split_last_mut() else { return Ok(()) };
-        let (delimiter, has_return) = (&self.style.delimiter, self.style.options.line_end.len() > 1);
-        let (delimiter_bytes, delimiter_end) = (delimiter.len(), delimiter[delimiter.len() - 1]);
-        let mut out = std::mem::take(&mut self.buffer);
-        for first in (0..batch.num_rows()).step_by(ROWS_AT_ONCE) {
-            let rows = first..batch.num_rows().min(first + ROWS_AT_ONCE);
-            for ((field, values), texts) in columns.iter().zip(fields.iter_mut()) {
-                self.style.fields(field, values, rows.clone(), texts, spare)?;
+        for rows in stretches(batch) {
+            let mut template = Template::new(rows.clone());
+            for (index, (field, values)) in columns.iter().enumerate() {
+                template.mark(if index == 0 { b"" } else { &self.style.delimiter }, None);
+                self.style.add(&mut template, field, values, rows.clone())?;
             }
-            for row in 0..rows.len() {
-                for texts in fields.iter() {
-                    let (from, length) = texts.from(row);
-                    append(&mut out, from, length);
-                    out.push(delimiter_end);
-                }
-                out.truncate(out.len().saturating_sub(delimiter_bytes));
-                out.extend(has_return.then_some(b'\r'));
-                out.push(b'\n');
-            }
-            if out.len() >= FLUSH_AT {
-                self.stage.write_all(&out)?;
-                out.clear();
+            template.mark(self.style.options.line_end.as_bytes(), None);
+            template.write(&mut self.slots, &mut self.buffer)?;
+            if self.buffer.len() >= FLUSH_AT {
+                self.stage.write_all(&self.buffer)?;
+                self.buffer.clear();
             }
         }
-        self.buffer = out;
         Ok(())
     }
 

@@ -94,6 +94,9 @@ pub fn valid(bytes: &[u8], is_transcoded: bool) -> Option<&str> {
 
 /// Bytes as text, with `\xE9` for each that is not UTF-8, so that an error row loses none.
 pub fn legible(bytes: &[u8]) -> String {
+    if let Some(text) = valid(bytes, false) {
+        return text.into();
+    }
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
         text += chunk.valid();

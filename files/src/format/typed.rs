@@ -101,11 +101,14 @@ impl Conversion {
     /// Returns the places in the file of the columns that are still to be read. One that has a declared type is, since
     /// it can make its row a bad one.
     pub fn leave_out(&mut self, unused: &[bool]) -> Vec<usize> {
-        let needless = self.columns.iter_mut().zip(unused).filter(|((_, reading), unused)| **unused && reading.is_none());
+        let needless =
+            self.columns.iter_mut().zip(unused).filter(|((_, reading), unused)| **unused && reading.is_none());
         needless.for_each(|((position, _), _)| *position = None);
         let mut read: Vec<usize> = self.columns.iter().filter_map(|&(position, _)| position).collect();
         read.sort_unstable();
-        self.columns.iter_mut().for_each(|(position, _)| *position = position.and_then(|own| read.binary_search(&own).ok()));
+        self.columns
+            .iter_mut()
+            .for_each(|(position, _)| *position = position.and_then(|own| read.binary_search(&own).ok()));
         read
     }
 

@@ -29,6 +29,7 @@ use self::framing::Framing;
 use self::layout::Layout;
 use self::shape::Shape;
 use crate::format::{Format, Input, Stretch, pack, text, unpack};
+use crate::ribbon::Seams;
 use crate::store::Assembly;
 
 /// What a file is named for. That is how it is written; reading goes by what is in it.
@@ -96,6 +97,10 @@ impl Format for Json {
 
     fn encoder(&self, file: &job::File, _: &SchemaRef, _: usize, stage: Box<dyn Stage>) -> Result<Box<dyn Encoder>> {
         Ok(Box::new(writer::JsonEncoder::new(*self, file, stage)))
+    }
+
+    fn seams(&self, _: &job::File, _: &SchemaRef) -> Result<Option<Seams>> {
+        Ok((*self == Self::Lines).then(|| Seams::of_whole_pieces(Vec::new())))
     }
 
     fn assemble(&self, file: &job::File, _: &SchemaRef, pieces: &[Input], whole: &mut dyn Assembly) -> Result<()> {

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
-use rowpump_connector::values::RowRenderer;
+use arrow::datatypes::{DataType, Schema};
+use rowpump_connector::values::{RowRenderer, Slots, Template, stretches};
 use rowpump_connector::{Encoder, Stage, schema};
 use rowpump_job::{self as job, Error, Result};
 
@@ -37,6 +37,7 @@ pub struct JsonEncoder {
     form: Json,
     end: &'static [u8],
     has_rows: bool,
+    slots: Slots,
     buffer: Vec<u8>,
     stage: Box<dyn Stage>,
 }
@@ -44,21 +45,38 @@ pub struct JsonEncoder {
 impl JsonEncoder {
     pub fn new(form: Json, file: &job::File, stage: Box<dyn Stage>) -> Self {
         let [start, end] = brackets(form, file);
-        Self { form, end, has_rows: false, buffer: start.into(), stage }
+        Self { form, end, has_rows: false, slots: Slots::default(), buffer: start.into(), stage }
     }
+}
+
+/// Other columns can make far more text than they have bytes, so their rows are written one at a time.
+fn is_flat(kind: &DataType) -> bool {
+    !kind.is_nested() && !matches!(kind, DataType::Dictionary(..) | DataType::RunEndEncoded(..))
 }
 
 impl Encoder for JsonEncoder {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (rows, out) = (RowRenderer::new(batch)?, &mut self.buffer);
-        for row in 0..batch.num_rows() {
-            if self.form == Json::Array {
-                out.extend(self.has_rows.then_some(b','));
-                out.push(b'\n');
+        let (objects, out) = (RowRenderer::new(batch)?, &mut self.buffer);
+        let is_flat = batch.columns().iter().all(|column| is_flat(column.data_type()));
+        let stretches: Vec<_> =
+            if is_flat { stretches(batch).collect() } else { (0..batch.num_rows()).map(|row| row..row + 1).collect() };
+        let [before, after]: [&[u8]; 2] = if self.form == Json::Array { [b",\n", b""] } else { [b"", b"\n"] };
+        for rows in stretches {
+            let start = out.len();
+            if is_flat {
+                let mut template = Template::new(rows.clone());
+                template.mark(before, None);
+                objects.add_to(&mut template, rows)?;
+                template.mark(after, None);
+                template.write(&mut self.slots, out)?;
+            } else {
+                out.extend(before);
+                objects.write(rows.start, out)?;
+                out.extend(after);
             }
-            rows.write(row, out)?;
-            out.extend((self.form == Json::Lines).then_some(b'\n'));
-            self.has_rows = true;
+            if !std::mem::replace(&mut self.has_rows, true) && self.form == Json::Array {
+                out.remove(start);
+            }
             if out.len() >= FLUSH_AT {
                 self.stage.write_all(out)?;
                 out.clear();

@@ -1,6 +1,7 @@
 //! Joins pieces into one file: their row groups byte for byte, under one new footer.
 
 use arrow::datatypes::SchemaRef;
+use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataWriter, RowGroupMetaData};
 use rowpump_job::{Error, Result};
 
@@ -8,9 +9,15 @@ use super::failure;
 use super::footer::OpenFile;
 use super::writer::file_writer;
 use crate::format::Input;
+use crate::ribbon::Seams;
 use crate::store::Assembly;
 
 const MAGIC: &[u8] = b"PAR1";
+
+pub fn seams() -> Seams {
+    let footer = |[a, b, c, d, ..]: [u8; FOOTER_SIZE]| u64::from(u32::from_le_bytes([a, b, c, d])) + FOOTER_SIZE as u64;
+    Seams { opening: MAGIC.into(), front: MAGIC.len() as u64, back: footer }
+}
 
 pub fn assemble(schema: &SchemaRef, pieces: &[Input], whole: &mut dyn Assembly) -> Result<()> {
     let empty = file_writer(std::io::sink(), schema)?.0.close().map_err(failure)?;

@@ -1,6 +1,7 @@
 //! Parquet's bit-level encodings.
 
 use arrow::buffer::BooleanBuffer;
+use rowpump_connector::with_best_instructions;
 
 /// Values are packed this many at a time, which fills whole bytes at every width.
 const GROUP: usize = 32;
@@ -108,6 +109,14 @@ pub fn one_bit_levels(valid: &BooleanBuffer) -> Vec<u8> {
 
 /// DELTA_BINARY_PACKED. In a 32-bit column, differences wrap at 32 bits.
 pub fn deltas(values: &[i64], is_wide: bool, out: &mut Vec<u8>) {
+    with_best_instructions(
+        #[inline(always)]
+        || write_deltas(values, is_wide, out),
+    )
+}
+
+#[inline(always)]
+fn write_deltas(values: &[i64], is_wide: bool, out: &mut Vec<u8>) {
     for header in [DELTA_BLOCK, DELTA_BLOCK / GROUP, values.len()] {
         varint(header as u64, out);
     }

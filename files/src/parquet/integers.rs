@@ -8,6 +8,7 @@ use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::statistics::{Statistics, ValueStatistics};
 use parquet::schema::types::ColumnDescPtr;
+use rowpump_connector::with_best_instructions;
 
 use super::bits;
 use super::dictionary::{Dictionary, Key};
@@ -95,8 +96,10 @@ impl Integers {
     fn close_page(&mut self, scratch: &mut Scratch) -> Result<()> {
         if let Some(&first) = self.values.first() {
             let bounds = self.bounds.unwrap_or((first, first));
-            self.bounds =
-                Some(self.values.iter().fold(bounds, |(least, most), &value| (least.min(value), most.max(value))));
+            self.bounds = Some(with_best_instructions(
+                #[inline(always)]
+                || self.values.iter().fold(bounds, |(least, most), &value| (least.min(value), most.max(value))),
+            ));
         }
         let indices = match self.uses_dictionary {
             _ if self.values.is_empty() => None,

@@ -27,6 +27,7 @@ use rowpump_job::{self as job, Error, Result};
 use self::footer::OpenFile;
 use self::layout::Layout;
 use crate::format::{Format, Input, Stretch, pack, typed, unpack};
+use crate::ribbon::Seams;
 use crate::store::Assembly;
 
 pub struct Parquet;
@@ -91,6 +92,10 @@ impl Format for Parquet {
         stage: Box<dyn Stage>,
     ) -> Result<Box<dyn Encoder>> {
         Ok(Box::new(writer::ParquetEncoder::new(&file.parquet, schema, memory, stage)?))
+    }
+
+    fn seams(&self, _: &job::File, _: &SchemaRef) -> Result<Option<Seams>> {
+        Ok(Some(assemble::seams()))
     }
 
     fn assemble(&self, _: &job::File, schema: &SchemaRef, pieces: &[Input], whole: &mut dyn Assembly) -> Result<()> {

@@ -1,7 +1,6 @@
 //! Nested columns of random shapes, held equal to what the library makes of them.
 
-use std::io::Write;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, Float64Array, Int64Array, LargeListArray, ListArray, MapArray, RecordBatch, StringArray,
@@ -9,36 +8,18 @@ use arrow::array::{
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::column::page::Page;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use rand::prelude::*;
-use rowpump_connector::{Encoder, Stage};
-use rowpump_job::{ParquetOptions, Result};
+use rowpump_connector::Encoder;
+use rowpump_job::ParquetOptions;
 
 use super::writer::ParquetEncoder;
-
-#[derive(Clone, Default)]
-struct Memory(Arc<Mutex<Vec<u8>>>);
-
-impl Write for Memory {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Stage for Memory {
-    fn finish(self: Box<Self>) -> Result<u64> {
-        Ok(0)
-    }
-}
+use crate::store::memory::Memory;
 
 /// Offsets do not start at 0, and NULLs hide values of their own.
 fn column(random: &mut StdRng, name: &str, rows: usize, depth: usize, may_be_null: bool) -> (FieldRef, ArrayRef) {
@@ -92,6 +73,23 @@ fn read(file: Vec<u8>) -> (Vec<RecordBatch>, Vec<(i64, Option<u64>)>) {
     (builder.build().unwrap().map(|batch| batch.unwrap()).collect(), counts)
 }
 
+/// rowpump's file, written in batches of random sizes, and the library's.
+fn write_both_ways(random: &mut StdRng, whole: &RecordBatch) -> (Vec<u8>, Vec<u8>) {
+    let (options, own) = (ParquetOptions { old_readers: random.random_bool(0.2) }, Memory::default());
+    let mut encoder =
+        Box::new(ParquetEncoder::new(&options, whole.schema_ref(), usize::MAX, Box::new(own.clone())).unwrap());
+    let mut written = 0;
+    while written < whole.num_rows() {
+        let length = random.random_range(0..=whole.num_rows() - written);
+        encoder.write(&whole.slice(written, length)).unwrap();
+        written += length;
+    }
+    encoder.finish().unwrap();
+    let mut library = ArrowWriter::try_new(Vec::new(), whole.schema(), None).unwrap();
+    library.write(whole).unwrap();
+    (own.bytes(), library.into_inner().unwrap())
+}
+
 #[test]
 fn nested_columns_read_back_as_the_library_s_do_and_pages_begin_with_a_row() {
     let mut later_pages = 0;
@@ -100,20 +98,8 @@ fn nested_columns_read_back_as_the_library_s_do_and_pages_begin_with_a_row() {
         let (rows, depth) = if seed % 10 == 0 { (8000, 2) } else { (random.random_range(1..60), 4) };
         let (field, array) = column(random, "n", rows, depth, true);
         let schema = Arc::new(Schema::new(vec![field]));
-        let (whole, own) = (RecordBatch::try_new(schema.clone(), vec![array]).unwrap(), Memory::default());
-        let options = ParquetOptions { old_readers: random.random_bool(0.2) };
-        let mut encoder = Box::new(ParquetEncoder::new(&options, &schema, usize::MAX, Box::new(own.clone())).unwrap());
-        let mut written = 0;
-        while written < rows {
-            let length = random.random_range(0..=rows - written);
-            encoder.write(&whole.slice(written, length)).unwrap();
-            written += length;
-        }
-        encoder.finish().unwrap();
-        let mut library = ArrowWriter::try_new(Vec::new(), schema, None).unwrap();
-        library.write(&whole).unwrap();
-        let own = own.0.lock().unwrap().clone();
-        assert!(read(own.clone()) == read(library.into_inner().unwrap()), "seed {seed}");
+        let (own, library) = write_both_ways(random, &RecordBatch::try_new(schema, vec![array]).unwrap());
+        assert!(read(own.clone()) == read(library), "seed {seed}");
 
         let file = SerializedFileReader::new(Bytes::from(own)).unwrap();
         let group = file.get_row_group(0).unwrap();
@@ -129,4 +115,41 @@ fn nested_columns_read_back_as_the_library_s_do_and_pages_begin_with_a_row() {
         }
     }
     assert!(later_pages > 10);
+}
+
+/// Its values repeat more in one stretch than in another, so that dictionaries are kept, refused and outgrown.
+fn flat_column(random: &mut StdRng, rows: usize) -> ArrayRef {
+    let (shifts, share) =
+        ([(); 2].map(|()| *[63, 60, 54, 33, 0].choose(random).unwrap()), *[0.0, 0.3].choose(random).unwrap());
+    let number = |row| (!random.random_bool(share)).then(|| random.random::<i64>() >> shifts[row * 2 / rows]);
+    let numbers: Int64Array = (0..rows).map(number).collect();
+    let texts =
+        |repeats| numbers.iter().map(|number| Some(format!("{}é", number?).repeat(repeats))).collect::<StringArray>();
+    let micros = DataType::Timestamp(TimeUnit::Microsecond, None);
+    let kinds = [DataType::Int8, DataType::Int16, DataType::Int32, DataType::Int64, DataType::Decimal128(9, 1), micros];
+    match kinds.get(random.random_range(0..9)) {
+        Some(kind) => cast(&numbers, kind).unwrap(),
+        None => Arc::new(texts(random.random_range(0..4))),
+    }
+}
+
+#[test]
+fn flat_columns_and_their_bounds_read_back_as_the_library_s_do() {
+    let bounds = |file: &[u8]| {
+        let builder = ParquetRecordBatchReaderBuilder::try_new(Bytes::copy_from_slice(file)).unwrap();
+        let statistics = builder.metadata().row_group(0).column(0).statistics().unwrap();
+        let exact = [
+            (statistics.min_is_exact(), statistics.min_bytes_opt()),
+            (statistics.max_is_exact(), statistics.max_bytes_opt()),
+        ];
+        exact.map(|(is_exact, bound)| bound.filter(|_| is_exact).map(Vec::from))
+    };
+    for seed in 0..200 {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let rows = if seed % 8 == 0 { 40_000 } else { random.random_range(1..300) };
+        let whole = RecordBatch::try_from_iter_with_nullable([("n", flat_column(random, rows), true)]).unwrap();
+        let (own, library) = write_both_ways(random, &whole);
+        assert_eq!(bounds(&own), bounds(&library), "seed {seed}");
+        assert!(read(own) == read(library), "seed {seed}");
+    }
 }

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::{CastOptions, cast_with_options, concat_batches};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
@@ -21,6 +21,9 @@ use super::layout::map_types;
 use super::pages::Scratch;
 
 const MOST_GROUP_ROWS: usize = 1 << 20;
+/// With many outputs, each gets few rows of a batch, and taking up its encoders costs more than joining those first.
+const FEW_ROWS: usize = 200;
+const MOST_BYTES_WAITING: usize = 256 << 10;
 /// The library tries a dictionary on every column; this makes it give up early on one that does not repeat.
 const LIBRARY_DICTIONARY_BYTES: usize = 64 << 10;
 
@@ -88,6 +91,9 @@ pub struct ParquetEncoder {
     /// The open row group.
     columns: Vec<Column>,
     rows: usize,
+    /// Small batches that have yet to be pushed, and their size.
+    waiting: Vec<RecordBatch>,
+    bytes_waiting: usize,
 }
 
 impl ParquetEncoder {
@@ -103,6 +109,8 @@ impl ParquetEncoder {
             scratch: Scratch::default(),
             columns: Vec::new(),
             rows: 0,
+            waiting: Vec::new(),
+            bytes_waiting: 0,
         })
     }
 
@@ -141,6 +149,13 @@ impl ParquetEncoder {
         if self.rows >= MOST_GROUP_ROWS || memory >= self.memory { self.close_group() } else { Ok(()) }
     }
 
+    fn push_waiting(&mut self) -> parquet::errors::Result<()> {
+        let Some(first) = self.waiting.first() else { return Ok(()) };
+        let rows = concat_batches(first.schema_ref(), &self.waiting)?;
+        (self.waiting, self.bytes_waiting) = Default::default();
+        self.push(&rows)
+    }
+
     fn close_group(&mut self) -> parquet::errors::Result<()> {
         if std::mem::take(&mut self.rows) == 0 {
             return Ok(());
@@ -153,11 +168,19 @@ impl ParquetEncoder {
 
 impl Encoder for ParquetEncoder {
     fn write(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.push(rows).map_err(failure)
+        let is_plain = |column: &ArrayRef| {
+            column.data_type().is_primitive() || matches!(column.data_type(), DataType::Utf8 | DataType::Boolean)
+        };
+        if rows.num_rows() > FEW_ROWS || !rows.columns().iter().all(is_plain) {
+            return self.push_waiting().and_then(|()| self.push(rows)).map_err(failure);
+        }
+        self.bytes_waiting += rows.get_array_memory_size();
+        self.waiting.push(rows.clone());
+        if self.bytes_waiting > MOST_BYTES_WAITING { self.push_waiting().map_err(failure) } else { Ok(()) }
     }
 
     fn finish(mut self: Box<Self>) -> Result<u64> {
-        self.close_group().map_err(failure)?;
+        self.push_waiting().and_then(|()| self.close_group()).map_err(failure)?;
         self.file.into_inner().map_err(failure)?.finish()
     }
 }

@@ -24,6 +24,7 @@ use crate::{compression, partition, xlsx};
 
 /// A split's output is a Parquet row group, so this also keeps those at a size that readers like.
 const LARGEST_SPLIT: u64 = 48 << 20;
+const SMALL_SPLIT: u64 = 6 << 20;
 const SMALLEST_SPLIT: u64 = 2 << 20;
 /// What opening a file costs, in bytes read, so that very many tiny files are still spread out.
 const COST_OF_OPENING: u64 = 16 << 10;
@@ -107,7 +108,8 @@ impl FileSource {
     /// Equal shares for the threads, several each, so that they finish together.
     fn split_size(&self, total: u64, threads: usize) -> u64 {
         let threads = threads.max(1) as u64;
-        let rounds = total.div_ceil(threads * LARGEST_SPLIT).max(2);
+        let largest = if self.outset.wants_small_splits { SMALL_SPLIT } else { LARGEST_SPLIT };
+        let rounds = total.div_ceil(threads * largest).max(2);
         self.split_bytes.unwrap_or(total.div_ceil(threads * rounds).max(SMALLEST_SPLIT)).max(1)
     }
 

@@ -12,20 +12,22 @@ use rowpump_connector::Stage;
 use rowpump_job::{Error, Result};
 
 use super::{Assembly, Blob, Entry, LONGEST_NAME, Store, changed, is_listed};
+use crate::ribbon::Ribbons;
 
-const WRITE_BUFFER: usize = 256 << 10;
+pub const WRITE_BUFFER: usize = 256 << 10;
 const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Local {
     /// `None` allows every path.
     allowed: Option<Vec<PathBuf>>,
+    ribbons: Ribbons,
 }
 
 impl Local {
     pub fn confined_to(folders: &[PathBuf]) -> Result<Self> {
         let allowed = folders.iter().map(|folder| folder.canonicalize().map_err(cannot("use", folder)));
-        Ok(Self { allowed: Some(allowed.collect::<Result<_>>()?) })
+        Ok(Self { allowed: Some(allowed.collect::<Result<_>>()?), ..Self::default() })
     }
 
     fn check(&self, path: &Path) -> Result<()> {
@@ -140,6 +142,7 @@ impl Store for Local {
 
     fn remove_staging(&self, staging: &Path) -> Result<()> {
         self.check(staging)?;
+        self.ribbons.forget(staging);
         loop {
             match unless_missing(fs::remove_dir_all(staging)) {
                 // An attempt that has yet to notice that it is over made a file meanwhile.
@@ -152,6 +155,10 @@ impl Store for Local {
     fn create(&self, path: &Path) -> Result<Box<dyn Stage>> {
         self.check(path)?;
         Ok(Box::new(NewFile::create(path)?))
+    }
+
+    fn ribbons(&self) -> Option<&Ribbons> {
+        Some(&self.ribbons)
     }
 
     fn sync(&self, path: &Path) -> Result<()> {
@@ -280,7 +287,7 @@ fn entry(path: &Path, metadata: &Metadata) -> Entry {
     }
 }
 
-fn cannot<'a>(action: &'static str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
+pub fn cannot<'a>(action: &'static str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
     move |error| Error::environment(format!("cannot {action} {}: {error}", path.display()))
 }
 

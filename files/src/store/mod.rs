@@ -1,6 +1,8 @@
 //! Where files live: a local disk, or S3.
 
 mod local;
+#[cfg(test)]
+pub mod memory;
 mod s3;
 
 use std::io::{self, Read, Write};
@@ -12,6 +14,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rowpump_connector::Stage;
 use rowpump_job::{Error, Result};
 use serde::{Deserialize, Serialize};
+
+pub use self::local::{WRITE_BUFFER, cannot};
+use crate::ribbon::Ribbons;
 
 /// What the name of a staging folder beside a destination starts with.
 pub const STAGING_START: &str = ".rowpump-";
@@ -71,6 +76,11 @@ pub trait Store: Send + Sync {
     fn remove_staging(&self, staging: &Path) -> Result<()>;
 
     fn create(&self, path: &Path) -> Result<Box<dyn Stage>>;
+
+    /// `None` where a file is put together without its bytes passing through this process again.
+    fn ribbons(&self) -> Option<&Ribbons> {
+        None
+    }
 
     /// Makes a file, or a folder's list of names, outlast a power cut.
     fn sync(&self, path: &Path) -> Result<()>;

@@ -73,7 +73,10 @@ impl Reader {
                             self.note(incremental.at, "the position would pass the rows after NO_MORE_ROWS")
                         }
                         _ if is_limited => self.note(incremental.at, "this takes no `first_row` or `last_row`"),
-                        None => self.note(incremental.at, "this needs a table, a folder or a Flight output, to keep its position in"),
+                        None => self.note(
+                            incremental.at,
+                            "this needs a table, a folder or a Flight output, to keep its position in",
+                        ),
                         Some((kept_in, index)) => {
                             incremental.keeper = *index;
                             incremental.key = format!("job {}, set {}, from {name} to {kept_in}", job.name, set.name);

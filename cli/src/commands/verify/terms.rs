@@ -38,7 +38,9 @@ impl<'a> Terms<'a> {
         let own = match &self.destination.kind {
             DestinationKind::Discard => Some("its rows are discarded"),
             DestinationKind::File { per_row: Some(_), .. } => Some("a file for each row cannot be read back as rows"),
-            DestinationKind::Database(database) if database.applies() => Some("it has what its changes did, and not them"),
+            DestinationKind::Database(database) if database.applies() => {
+                Some("it has what its changes did, and not them")
+            }
             DestinationKind::Database(database) if database.table().is_none() => {
                 Some("what its queries do to the database is not known")
             }

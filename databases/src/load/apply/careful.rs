@@ -48,7 +48,8 @@ impl<'a> Held<'a> {
         }
         for rows in by_feed.into_values() {
             let columns: Vec<usize> = (0..rows[0].batch.rows.num_columns()).collect();
-            let batch = Batch::new(rows[0].feed(), gather(&rows.iter().map(|row| &**row).collect::<Vec<_>>(), &columns)?, 0)?;
+            let batch =
+                Batch::new(rows[0].feed(), gather(&rows.iter().map(|row| &**row).collect::<Vec<_>>(), &columns)?, 0)?;
             rows.into_iter().enumerate().for_each(|(index, row)| *row = Row { batch: batch.clone(), index });
         }
         self.compacted = self.changes.len();

@@ -86,7 +86,11 @@ impl<'a, 'b> Commands<'a, 'b> {
             columns.extend(keys.columns().iter().cloned());
         }
         let rows = schema::batch(&Schema::new(Fields::from(fields)).into(), columns, 2 * moves.len())?;
-        self.all.push(Command { shape: shapes.all[Shapes::of_key(moves[0].row.feed())].clone(), verb: Verb::Move, rows });
+        self.all.push(Command {
+            shape: shapes.all[Shapes::of_key(moves[0].row.feed())].clone(),
+            verb: Verb::Move,
+            rows,
+        });
         Ok(())
     }
 
@@ -141,10 +145,15 @@ fn check_all_are_there(session: &mut dyn Session, merge: &Merge, column: &str) -
     let (Merge { table, temporary, keys, .. }, dialect) = (merge, session.dialect());
     let ([top, limit], condition) = ((dialect.limit)(1), merge.condition(dialect));
     let is_new = format!("NOT EXISTS (SELECT 1 FROM {table} WHERE {condition})");
-    if !keys.is_empty() && session.ask(&format!("SELECT {top}1 FROM {temporary} AS staged WHERE {is_new}{limit}"))?.is_empty() {
+    if !keys.is_empty()
+        && session.ask(&format!("SELECT {top}1 FROM {temporary} AS staged WHERE {is_new}{limit}"))?.is_empty()
+    {
         return Ok(());
     }
-    Err(Failure::Refused { message: lack_of(column, "the table has no such row to keep it from"), column: Some(column.into()) })
+    Err(Failure::Refused {
+        message: lack_of(column, "the table has no such row to keep it from"),
+        column: Some(column.into()),
+    })
 }
 
 /// The first makes room, in a table that has had these changes before; the two keys may be one to the database.
@@ -153,7 +162,10 @@ fn move_statements(dialect: &Dialect, Merge { table, columns, .. }: &Merge) -> [
     // The `nth` mention of the key in its statement.
     let key = |nth: usize, between: &str| {
         let placeholders = (nth * columns.len() + 1..).map(dialect.placeholder);
-        let pairs = columns.iter().zip(placeholders).map(|(column, value)| format!("{} = {value}", dialect.quote(&column.name)));
+        let pairs = columns
+            .iter()
+            .zip(placeholders)
+            .map(|(column, value)| format!("{} = {value}", dialect.quote(&column.name)));
         pairs.collect::<Vec<_>>().join(between)
     };
     [

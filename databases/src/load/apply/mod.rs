@@ -115,7 +115,7 @@ fn feeds<'a>(
             has_fixed_key,
             covers_others: others.all(|other| other.columns.iter().all(|column| target.columns.contains(column))),
             is_guarded: is_guarded && session.takes_bulk(&table)?,
-refers_to_itself: relations.refers_to_itself(destination),
+            refers_to_itself: relations.refers_to_itself(destination),
             key_target,
         });
     }

@@ -48,9 +48,11 @@ fn find<const BYTES: usize>(mut stream: Stream, feeds: &[Feed], apply: &Apply) -
             latest = HashTable::new();
         }
         // A child may need its parent before that has its last values. A copy is nothing but inserts.
-        let is_left = moved_from.is_some() || row.feed().has_children || (latest.is_empty() && row.operation() == INSERT);
+        let is_left =
+            moved_from.is_some() || row.feed().has_children || (latest.is_empty() && row.operation() == INSERT);
         let Some(own) = entry(&row).filter(|_| !is_left) else { continue };
-        let Some(earlier) = latest.find_mut(hash(&own), |other| other.key == own.key && rank(other) == rank(&own)) else {
+        let Some(earlier) = latest.find_mut(hash(&own), |other| other.key == own.key && rank(other) == rank(&own))
+        else {
             latest.insert_unique(hash(&own), own, hash);
             continue;
         };
