@@ -323,3 +323,12 @@ fn random_rows_are_read_as_serde_json_reads_them() {
         assert_eq!(without_nulls(found.into()), without_nulls(rows.clone().into()));
     }
 }
+
+#[test]
+fn the_marks_of_joined_files_are_dropped_wherever_a_split_begins() {
+    let sandbox = Sandbox::with(&[("in.jsonl", &"\u{feff}{\"a\":1}\n\u{feff}".repeat(20))]);
+    for size in ["25", "1MB"] {
+        sandbox.rowpump(&format!("copy in.jsonl out.csv --split-size {size}")).ok();
+        assert_eq!(sandbox.read("out.csv"), format!("a\n{}", "1\n".repeat(20)));
+    }
+}

@@ -167,8 +167,10 @@ impl Blocks {
                 Err(_) if !self.rows.is_empty() => break,
                 found => found?,
             };
-            // Files that were joined end to end keep their marks.
-            let mark = if self.bytes()[start as usize..end].starts_with(BYTE_ORDER_MARK) { 3 } else { 0 };
+            // Files that were joined end to end keep their marks. All go, or a split that began here would drop one more.
+            let marks = self.bytes()[start as usize..end].chunks(BYTE_ORDER_MARK.len());
+            let marks = marks.take_while(|&bytes| bytes == BYTE_ORDER_MARK && self.framing != Framing::Array).count();
+            let mark = (marks * BYTE_ORDER_MARK.len()) as u32;
             self.rows.push(Row { start: start + mark, end: end as u32, line });
             let lines = if self.framing == Framing::Lines { 1 } else { self.line_ends(start as usize..next) };
             self.next = Row { start: next as u32, end: 0, line: line + lines };
