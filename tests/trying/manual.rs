@@ -9,7 +9,8 @@ const RUN_ELSEWHERE: [&str; 2] = ["docs/tutorial.md", "docs/kubernetes.md"];
 
 const CUSTOMER: &str =
     r#"{"id":1,"closed":"2027-01-02","settings":{"a":1},"invoices":[{"number":7,"lines":[{"price":2.5}]}]}"#;
-const FILES: [(&str, &str); 12] = [
+const EVENT: &str = r#"{"op":"c","after":{"id":1,"ordered_at":1798848000000,"born":1000000},"source":{"connector":"postgresql","lsn":7}}"#;
+const FILES: &[(&str, &str)] = &[
     ("orders.csv", "order_id,quantity,price,country_code\n1,2,600,DE\n2,1,5,XX\n"),
     ("totals.csv", "total,country,year\n1200,DE,2027\n5,FR,2026\n"),
     ("data/orders-1.csv", "total,placed\n1.5,03/04/2027\n"),
@@ -22,6 +23,8 @@ const FILES: [(&str, &str); 12] = [
     ("invoices.csv", "id,customer_id\n7,1\n"),
     ("lines.csv", "invoice_id,price\n7,10\n"),
     ("customers.jsonl", CUSTOMER),
+    ("topics/shop.public.orders/0.json", EVENT),
+    ("topics/shop.public.people/0.json", EVENT),
 ];
 
 const SHOP: &str = "CREATE TABLE customers (id integer); INSERT INTO customers VALUES (1);
@@ -91,6 +94,8 @@ destination: {file: out.jsonl}\nEXAMPLE",
     ["status <> 'draft'", WHOLE, "postgres://dw --table raw.orders", "1,paid"],
     ["[customers, order*]", WHOLE, "postgres://dw --table raw.customers", "1"],
     ["SHAPE TABLE invoices", WHOLE, "customers.jsonl", r#"{"id":1,"invoices":[{"id":7,"customer_id":1,"lines":[{"invoice_id":7}]}]}"#],
+    ["shop.public.orders", WHOLE, "sqlite:dw.db --table orders", "1,2027-01-02T00:00:00,1000000"],
+    ["shop.public.people", "EXAMPLE\nsteps: [{select: [__$operation, born]}]\ndestination: {file: out.csv}", "out.csv", "2,1970-01-01T00:00:01"],
     ["CALL audit", WHOLE, "postgres://dw --table stock", "a,3"],
     ["mysql://pump", "EXAMPLE\nsource: {connection: shop, table: orders}\ndestination: {file: out.csv}", "out.csv", "1,paid\n2,draft"],
     ["sqlserver://loader", "EXAMPLE\nsource: {connection: erp, table: orders}\ndestination: {file: out.csv}", "out.csv", "1,paid\n2,draft"],
@@ -128,7 +133,7 @@ impl World {
         let own = |word: &str| {
             let is_server = |(scheme, _): &&(&str, Site)| word.starts_with(scheme);
             let site = self.servers.iter().find(is_server).map(|(_, site)| site);
-            site.or(word.starts_with("sqlite:").then_some(&self.shop)).map(|site| site.db.url())
+            site.or((word == "sqlite:shop.db").then_some(&self.shop)).map(|site| site.db.url())
         };
         let is_between = |letter: char| letter.is_whitespace() || letter == '\'';
         let words = text.split_inclusive(is_between).map(|part| part.split_at(part.trim_end_matches(is_between).len()));

@@ -10,12 +10,18 @@ mod column;
 mod date_format;
 #[path = "../../../databases/src/dialect.rs"]
 mod dialect;
-#[path = "../../../databases/src/session.rs"]
-mod session;
 #[path = "../../../engine/src/steps/script/tokens.rs"]
 mod tokens;
 #[path = "../../../databases/src/user_sql.rs"]
 mod user_sql;
+
+/// The real one would bring all of its crate.
+mod session {
+    pub struct Statement {
+        pub sql: String,
+        pub parameters: Vec<usize>,
+    }
+}
 
 use arrow::datatypes::{DataType, Field, Schema};
 use chrono::NaiveDateTime;

@@ -8,12 +8,29 @@
 mod column;
 #[path = "../../../databases/src/postgres/decode.rs"]
 mod decode;
-#[path = "../../../databases/src/dialect.rs"]
-mod dialect;
 #[path = "../../../databases/src/postgres/numeric.rs"]
 mod numeric;
-#[path = "../../../databases/src/session.rs"]
-mod session;
+
+/// This and `changes` stand in for modules that would bring all of their crate.
+mod session {
+    pub struct Fetched {
+        pub values: arrow::array::ArrayRef,
+        pub odd: Vec<Odd>,
+    }
+
+    pub struct Odd {
+        pub row: usize,
+        pub text: String,
+        pub cause: Option<&'static str>,
+    }
+}
+
+mod changes {
+    pub fn next_value<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+        let length = i32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?);
+        usize::try_from(length).map_or(Some(None), |length| rest.split_off(..length).map(Some))
+    }
+}
 
 use column::{Column, Kind};
 use decode::Decoder;
@@ -68,7 +85,7 @@ fn number(scale: u8, bytes: &[u8]) {
     for value in numeric::decode(bytes, scale).into_iter().chain(whole).filter(is_decimal) {
         let mut sent = Vec::new();
         numeric::encode(value, scale, &mut sent);
-        let value_sent = decode::next_value(&mut &sent[..]).flatten().expect("a value");
+        let value_sent = changes::next_value(&mut &sent[..]).flatten().expect("a value");
         assert_eq!(numeric::decode(value_sent, scale), Some(value));
     }
 }
