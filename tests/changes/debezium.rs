@@ -418,7 +418,8 @@ fn apply(sandbox: &Sandbox, source: &str, mode: &str) -> Vec<String> {
 }
 
 /// A table's life as PostgreSQL's connector tells it, with the rows that it ends in.
-fn history(random: &mut StdRng, has_old_rows: bool) -> (Vec<Value>, Vec<String>) {
+fn history(random: &mut StdRng, mode: &str) -> (Vec<Value>, Vec<String>) {
+    let has_old_rows = matches!(mode, "all_with_old_values" | "net_with_update_mask");
     let (mut table, mut events) = (BTreeMap::<u64, Value>::new(), Vec::new());
     for step in 1..300 {
         let source = json!({"lsn": step, "sequence": format!("[\"{}\",\"{step}\"]", step / 4 * 4)});
@@ -445,7 +446,7 @@ fn history(random: &mut StdRng, has_old_rows: bool) -> (Vec<Value>, Vec<String>)
         let mut after = new.clone();
         match random.random_range(0..5) {
             0 => (new["long"], after["long"]) = (Value::Null, Value::Null),
-            1..4 if !old["long"].is_null() && (to == id || !has_old_rows) => {
+            1..4 if !old["long"].is_null() && (to == id || mode == "all") => {
                 (new["long"], after["long"]) = (old["long"].clone(), UNAVAILABLE.into())
             }
             _ => {}
@@ -465,8 +466,26 @@ fn history(random: &mut StdRng, has_old_rows: bool) -> (Vec<Value>, Vec<String>)
 }
 
 #[test]
+fn shuffled_events_bring_a_table_to_its_sources_state() {
+    let mut random = StdRng::seed_from_u64(60);
+    for mode in ["all", "all_with_old_values", "net", "net_with_update_mask", "net_with_merge"] {
+        let (mut events, expected) = history(&mut random, mode);
+        let (sandbox, mut rows) = (Sandbox::new(), Vec::new());
+        // Each run finds the values that its events leave out in the table.
+        let cut = (200..).find(|&at| events[at]["op"] != "c").unwrap();
+        let (early, late) = events.split_at_mut(cut);
+        for (name, events) in [("a", early), ("b", &mut [json!({"ts_ms": 1})]), ("c", late)] {
+            events.shuffle(&mut random);
+            sandbox.write(&format!("topic/partition=0/{name}.json"), lines(events));
+            rows = apply(&sandbox, "file: topic/, incremental: {}", mode);
+        }
+        assert_eq!(rows, expected, "{mode}");
+    }
+}
+
+#[test]
 fn events_without_positions_are_applied_in_the_order_of_their_files() {
-    let (mut events, expected) = history(&mut StdRng::seed_from_u64(61), true);
+    let (mut events, expected) = history(&mut StdRng::seed_from_u64(61), "all_with_old_values");
     events.iter_mut().for_each(|event| event["source"] = Value::Null);
     let (first, second) = events.split_at(150);
     for mode in ["all", "all_with_old_values", "net"] {
