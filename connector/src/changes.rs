@@ -119,6 +119,6 @@ impl Staged {
 pub fn lack_of(column: &str, need: &str) -> String {
     format!(
         "the log has left out the value of `{column}`, and {need}. Give the table REPLICA IDENTITY FULL, or its like; \
-         for changes that are in the log already, `rowpump cdc reset` makes the next run copy the table again"
+         if the job reads the log itself, `rowpump cdc reset` then makes it copy the table again"
     )
 }

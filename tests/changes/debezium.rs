@@ -446,7 +446,7 @@ fn history(random: &mut StdRng, mode: &str) -> (Vec<Value>, Vec<String>) {
         let mut after = new.clone();
         match random.random_range(0..5) {
             0 => (new["long"], after["long"]) = (Value::Null, Value::Null),
-            1..4 if !old["long"].is_null() && (to == id || mode == "all") => {
+            1..4 if !old["long"].is_null() && (to == id || !has_old_rows) => {
                 (new["long"], after["long"]) = (old["long"].clone(), UNAVAILABLE.into())
             }
             _ => {}

@@ -210,3 +210,18 @@ fn each_run_keeps_its_changes_as_a_flight_output() {
     pair.run(job).ok();
     assert_eq!(read("job"), "6,\n2,2\n");
 }
+
+#[test]
+fn a_column_that_is_renamed_in_the_copy_stops_the_job_until_it_is_back() {
+    let pair = Pair::new(make);
+    pair.numbers("things", 1);
+    pair.write("job.yaml", pair.replica("follow: true"));
+    let mut job = Process::start(&pair, &mut pair.command("run job.yaml"));
+    eventually("the copy", || pair.is_equal("things").then_some(()));
+    pair.copy.sql("ALTER TABLE things RENAME name TO title");
+    pair.sql("INSERT INTO things VALUES (2, 'b')");
+    assert!(job.wait().stderr.contains("no column `name`"));
+    pair.copy.sql("ALTER TABLE things RENAME title TO name");
+    assert_eq!(pair.replicate("").ok().balance(), [1, 0, 0]);
+    pair.assert_equal("things");
+}

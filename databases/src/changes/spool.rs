@@ -76,7 +76,6 @@ pub struct Spooler {
     waiting: Vec<Block>,
     bytes_waiting: usize,
     written: u64,
-    latest: (Lsn, Lsn),
     /// Of all the rows that it has been given.
     pub bytes: u64,
     buffer: Vec<u8>,
@@ -92,17 +91,13 @@ impl Spooler {
             waiting,
             bytes_waiting: 0,
             written: 0,
-            latest: (0, 0),
+            
             bytes: 0,
             buffer: Vec::new(),
         }
     }
 
     pub fn put(&mut self, table: usize, &Change { lsn, sequence, operation, mask, row }: &Change) -> Result<()> {
-        // The two halves of a key's update stay in one block.
-        if std::mem::replace(&mut self.latest, (lsn, sequence)) != (lsn, sequence) {
-            self.make_room(table)?;
-        }
         let (block, buffer) = (&mut self.waiting[table], &mut self.buffer);
         block.lsns.append_value(ten_bytes(lsn));
         block.sequences.append_value(ten_bytes(sequence));
@@ -125,12 +120,7 @@ impl Spooler {
         block.rows.append_value(&buffer);
         self.bytes += buffer.len() as u64;
         self.bytes_waiting += buffer.len();
-        Ok(())
-    }
-
-    fn make_room(&mut self, table: usize) -> Result<()> {
-        let rows = &self.waiting[table].rows;
-        if rows.len() >= BATCH_ROWS || rows.values_slice().len() >= BATCH_BYTES {
+        if block.rows.len() >= BATCH_ROWS || block.rows.values_slice().len() >= BATCH_BYTES {
             self.flush(table)?;
         }
         if self.bytes_waiting >= MOST_BYTES_WAITING { self.flush_all() } else { Ok(()) }

@@ -127,6 +127,9 @@ impl Log for Postgres {
                      AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END) \
              FROM pg_class WHERE oid = {oid} OR oid IN (SELECT relid FROM pg_partition_tree({oid}) WHERE isleaf)"
         ))?;
+        if !identities.is_sorted_by(|left, right| left.is_true(2) == right.is_true(2)) {
+            return Err(Error::environment(format!("`{name}` and all its partitions need REPLICA IDENTITY FULL, or none of them")));
+        }
         let keys = || followed.table.key.iter().map(|&at| &followed.table.columns[at].name);
         for own in identities.iter().filter(|own| !own.is_true(1) || !own.is_true(2)) {
             let logged: Vec<String> = own.get(3).and_then(|names| serde_json::from_str(names).ok()).unwrap_or_default();

@@ -291,6 +291,13 @@ impl Seen<'_> {
         BooleanBuffer::collect_bool(operations.len(), |row| has_old_values || operations[row] != BEFORE)
     }
 
+    /// Whether a change lacks a value that `apply` must keep.
+    pub fn leans(&self, row: usize) -> bool {
+        let lacks = self.changes.lacks(self.rows.columns()).filter(|lacks| lacks.is_valid(row));
+        let is_lacking = |&at: &usize| lacks.is_some_and(|lacks| changes::mask_has(lacks.value(row), at));
+        lacks.is_some() && self.operations.value(row) != changes::DELETE && self.changes.kept_by_apply.iter().any(is_lacking)
+    }
+
     #[inline]
     pub fn turn(&self, row: usize) -> Turn {
         let place = self.places.get(row);

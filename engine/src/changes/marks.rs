@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, FixedSizeBinaryArray, RecordBatch, UInt8Array};
 use arrow::datatypes::{DataType, UInt8Type};
 use rowpump_connector::arrow_failure;
-use rowpump_connector::changes::{LogPlace, TRUNCATE};
+use rowpump_connector::changes::{INSERT, LogPlace, TRUNCATE};
 use rowpump_job::Result;
 
 use super::Changes;
@@ -57,6 +57,7 @@ enum Kind {
     Truncate,
     /// The first of a chunk that is not in order.
     Disorder,
+    LeaningInsert,
 }
 
 /// Those of one split.
@@ -71,6 +72,8 @@ impl Marks {
         self.0.extend(samples.map(|row| (turn(row), Kind::Sample)));
         let truncates = rows.iter().filter(|&&row| seen.operations.value(row as usize) == TRUNCATE);
         self.0.extend(truncates.map(turn).max().map(|last| (last, Kind::Truncate)));
+        let leaning = rows.iter().find(|&&row| seen.operations.value(row as usize) == INSERT && seen.leans(row as usize));
+        self.0.extend(leaning.map(|row| (turn(row), Kind::LeaningInsert)));
         if !seen.changes.is_log && !rows.iter().map(turn).is_sorted() {
             self.0.push((turn(&rows[0]), Kind::Disorder));
         }
@@ -93,19 +96,21 @@ pub struct Overview {
     pub last_truncate: Option<TurnBytes>,
     /// Whether the source has its changes in log order.
     pub is_in_order: bool,
+    /// Such an insert is a row that has changed its key. It needs the delete of its old one, which could be any.
+    pub has_leaning_insert: bool,
 }
 
 impl Overview {
     pub fn load(changes: &Changes, inputs: &Inputs) -> Result<Self> {
-        let mut by_kind: [Vec<TurnBytes>; 3] = Default::default();
+        let mut by_kind: [Vec<TurnBytes>; 4] = Default::default();
         for batch in inputs.parcels(&changes.channel(CHANNEL), 0)?.iter().flat_map(|parcel| inputs.batches(parcel)) {
             let batch = batch?;
             let marks = Turn::of(batch.column(0)).iter().zip(batch.column(1).as_primitive::<UInt8Type>().values());
             marks.for_each(|(&turn, &kind)| by_kind[usize::from(kind)].push(turn));
         }
-        let [mut samples, truncates, disorders] = by_kind;
+        let [mut samples, truncates, disorders, leaning] = by_kind;
         let is_in_order = changes.is_log || (disorders.is_empty() && samples.is_sorted());
         samples.sort_unstable();
-        Ok(Self { samples, last_truncate: truncates.into_iter().max(), is_in_order })
+        Ok(Self { samples, last_truncate: truncates.into_iter().max(), is_in_order, has_leaning_insert: !leaning.is_empty() })
     }
 }

@@ -13,34 +13,21 @@ use rowpump_job::{CdcMode, Result};
 
 use super::Changes;
 use super::columns::{Seen, UNKNOWN};
+use super::marks::Overview;
 use crate::keys::{Index, Keys};
 use crate::rows::NO_ROW;
 
-/// Is added to the operation of a change that has lacking values, and of one whose row then moves to such a change's
-/// key. Only `apply` can put those together with what came before.
+/// Is added to the operation of a change that leans on what came before it, for values that only `apply` can keep.
 const LEANS: u8 = 0x10;
-const IS_MOVED: u8 = 0x20;
 
 pub fn role_field() -> FieldRef {
     Field::new("rowpump:role", DataType::UInt8, false).into()
 }
 
-/// All that netting must know of each change besides its key and its mask: its operation, with the flags above.
+/// All that netting must know of each change besides its key and its mask: its operation, with that flag.
 pub fn roles(seen: &Seen) -> Vec<u8> {
-    let (changes, operations) = (seen.changes, seen.operations.values());
-    let mut roles: Vec<u8> = operations.iter().map(|&operation| operation as u8).collect();
-    for (row, lacks) in changes.lacks(seen.rows.columns()).into_iter().flatten().enumerate() {
-        if operations[row] == DELETE
-            || !lacks.is_some_and(|own| changes.kept_by_apply.iter().any(|&at| mask_has(own, at)))
-        {
-            continue;
-        }
-        roles[row] |= LEANS;
-        if operations[..=row].ends_with(&[DELETE, INSERT]) && seen.places.get(row - 1) == seen.places.get(row) {
-            roles[row - 1] |= IS_MOVED;
-        }
-    }
-    roles
+    let role = |(row, &operation): (usize, &i32)| operation as u8 | if seen.leans(row) { LEANS } else { 0 };
+    seen.operations.values().iter().enumerate().map(role).collect()
 }
 
 /// The changes that are left, in log order.
@@ -55,24 +42,24 @@ pub struct Net {
 impl Net {
     /// `order` has the rows that count, in log order. With `net_with_update_mask`, there are `masks`.
     pub fn of(
-        changes: &Changes,
+        (changes, overview): (&Changes, &Overview),
         keys: Keys,
         roles: &ArrayRef,
         masks: Option<&ArrayRef>,
         order: &[u32],
     ) -> Result<Self> {
         let roles = roles.as_primitive::<UInt8Type>().values();
-        let operation = |row: u32| i32::from(roles[row as usize] & !(LEANS | IS_MOVED));
+        let operation = |row: u32| i32::from(roles[row as usize] & !LEANS);
         let is_netted = |&row: &u32| ![UNKNOWN, TRUNCATE].contains(&operation(row));
         // A key is known by its first change.
         let firsts = Index::firsts_of(keys, order.iter().copied().filter(is_netted))?;
-        let (mut lasts, mut has_moved) = (vec![NO_ROW; roles.len()], vec![false; roles.len()]);
+        let (mut lasts, mut may_have_moved) = (vec![NO_ROW; roles.len()], vec![false; roles.len()]);
         let mut earlier = vec![NO_ROW; if masks.is_some() { roles.len() } else { 0 }];
         for &row in order.iter().filter(|row| is_netted(row)) {
             let first = firsts[row as usize] as usize;
             let before = std::mem::replace(&mut lasts[first], row);
             earlier.get_mut(row as usize).into_iter().for_each(|own| *own = before);
-            has_moved[first] |= roles[row as usize] & IS_MOVED != 0;
+            may_have_moved[first] |= overview.has_leaning_insert && operation(row) == DELETE;
         }
         let mut net = Self::default();
         for &row in order {
@@ -81,7 +68,7 @@ impl Net {
             let netted = match last.map(|last| (operation(first), operation(last), last)) {
                 None => UNKNOWN,
                 Some((.., last))
-                    if has_moved[first as usize] || (roles[last as usize] & LEANS != 0 && first != last) =>
+                    if may_have_moved[first as usize] || (roles[last as usize] & LEANS != 0 && (first != last || operation(last) == INSERT)) =>
                 {
                     UNKNOWN
                 }

@@ -25,6 +25,7 @@ impl Reader {
 
     /// Each run of such a source has only some of the rows, so nothing that it writes may be replaced.
     pub fn place_positions(&mut self, job: &mut Job) {
+        let run_id = &job.params.get("run_id").unwrap_or_default().to_owned();
         for family in 0..job.families.len() {
             if job.families[family].incrementals().next().is_none() {
                 continue;
@@ -36,7 +37,7 @@ impl Reader {
                 let replaces = match &mut destination.kind {
                     DestinationKind::File { file, append, per_row: None } => {
                         *append |= self.with_default_write.contains(&index);
-                        !*append && !file.path.to_string_lossy().contains(job.params.get("run_id").unwrap_or_default())
+                        !*append && !file.path.to_string_lossy().contains(run_id)
                     }
                     DestinationKind::Database(database) => {
                         database.table().is_some_and(|(_, write)| write == WriteMode::Replace)
@@ -49,8 +50,11 @@ impl Reader {
                 }
             }
             written.retain(|&index| !job.takes_rejects(index));
+            // The next run would not find a position in a folder that is named for this one, and would leave its slot.
+            let has_log = job.families[family].sources().iter().any(|(_, source)| source.log().is_some());
+            let is_lasting = |&&index: &&usize| !has_log || run_id.is_empty() || !job.destinations[index].kind.to_string().contains(run_id);
             let keepers =
-                written.iter().filter_map(|&index| Some((keeper_name(&job.destinations[index].kind)?, index)));
+                written.iter().filter(is_lasting).filter_map(|&index| Some((keeper_name(&job.destinations[index].kind)?, index)));
             let keeper = keepers.min_by_key(|&(_, index)| match job.destinations[index].kind {
                 DestinationKind::Database(_) => 0,
                 DestinationKind::File { .. } => 1,
@@ -73,10 +77,7 @@ impl Reader {
                             self.note(incremental.at, "the position would pass the rows after NO_MORE_ROWS")
                         }
                         _ if is_limited => self.note(incremental.at, "this takes no `first_row` or `last_row`"),
-                        None => self.note(
-                            incremental.at,
-                            "this needs a table, a folder or a Flight output, to keep its position in",
-                        ),
+None => self.note(incremental.at, "this needs a table, a folder or a Flight output, to keep its position in"),
                         Some((kept_in, index)) => {
                             incremental.keeper = *index;
                             incremental.key = format!("job {}, set {}, from {name} to {kept_in}", job.name, set.name);
