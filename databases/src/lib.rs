@@ -8,6 +8,7 @@ mod changes;
 mod column;
 mod dialect;
 mod endpoint;
+mod idle;
 mod load;
 mod mysql;
 mod postgres;
@@ -42,6 +43,7 @@ pub struct Databases {
     admit: Admit,
     split_bytes: Option<u64>,
     snapshots: Arc<Held<snapshot::Pool>>,
+    idle: Arc<idle::Idle>,
     spools: Arc<Held<changes::Spool>>,
     transactions: Arc<Held<load::Transaction>>,
 }
@@ -51,8 +53,8 @@ impl Databases {
     pub fn new(secrets: Secrets, admit: Admit, split_bytes: Option<u64>) -> Self {
         // The clients bring two providers between them, and rustls will not choose.
         rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-        let (snapshots, spools, transactions) = Default::default();
-        Self { secrets: secrets.into(), admit, split_bytes, snapshots, spools, transactions }
+        let (snapshots, idle, spools, transactions) = Default::default();
+        Self { secrets: secrets.into(), admit, split_bytes, snapshots, idle, spools, transactions }
     }
 
     fn endpoint(&self, connection: &Connection) -> Result<Endpoint> {
@@ -85,7 +87,7 @@ impl connector::Databases for Databases {
     }
 
     fn examine(&self, destination: &DatabaseDestination, schema: &SchemaRef) -> Result<Storage> {
-        load::examine(&self.endpoint(&destination.connection)?, destination, schema)
+        self.look(&destination.connection, |session| load::examine(session, destination, schema))
     }
 
     fn fitting(&self, destination: &DatabaseDestination, schema: &SchemaRef) -> Result<Option<connector::Fitting>> {
@@ -93,8 +95,9 @@ impl connector::Databases for Databases {
     }
 
     fn bookmark(&self, keeper: &DatabaseDestination, key: &str) -> Result<Option<Bookmark>> {
-        let session = self.endpoint(&keeper.connection)?.connect_if_present()?;
-        session.map_or(Ok(None), |mut session| load::ledger::bookmark(session.as_mut(), keeper, key))
+        self.look(&keeper.connection, |session| {
+            session.map_or(Ok(None), |own| load::ledger::bookmark(own, keeper, key))
+        })
     }
 
     fn begin(&self, plan: TransactionPlan) -> Result<Arc<dyn connector::Transaction>> {

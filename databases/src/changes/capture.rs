@@ -28,7 +28,7 @@ pub struct Capture<'a, 'b> {
     pub from: Lsn,
     /// It reads at least this far, unless that is too much for a round.
     pub until: Lsn,
-    pub(super) reached: Lsn,
+    pub reached: Lsn,
     /// When `until` was the log's end.
     pub(super) as_of: SystemTime,
     round: &'a mut Round<'b>,

@@ -1,21 +1,20 @@
 //! All that is done with a log besides reading it.
 
 use rowpump_connector::{Bookmark, LogPlan, LogStatus, Logged, Logs, Round, Snapshot};
-use rowpump_job::{DatabaseDestination, Error, ErrorKind, Result};
+use rowpump_job::{Connection, DatabaseDestination, Error, ErrorKind, Result};
 
 use super::position::Position;
 use super::{Followed, Log, gap, log_of, round};
 use crate::Databases;
-use crate::endpoint::Endpoint;
 use crate::load::ledger;
 use crate::session::Session;
 
-pub fn endpoint(databases: &Databases, plan: &LogPlan) -> Result<Endpoint> {
-    databases.endpoint(&plan.tables.first().ok_or_else(|| Error::internal("nothing to read"))?.source.connection)
+pub fn connection<'a>(plan: &LogPlan<'a>) -> Result<&'a Connection> {
+    Ok(&plan.tables.first().ok_or_else(|| Error::internal("nothing to read"))?.source.connection)
 }
 
 pub fn connect(databases: &Databases, plan: &LogPlan) -> Result<Box<dyn Session>> {
-    endpoint(databases, plan)?.connect()
+    databases.endpoint(connection(plan)?)?.connect()
 }
 
 /// Fails unless the tables can go on from their positions. Returns the log's origin.

@@ -57,6 +57,11 @@ pub trait Log {
     /// it calls [`Capture::reach`] ten times a second.
     fn read(&mut self, reader: &str, capture: &mut Capture) -> Result<()>;
 
+    /// Whether this session should be given the reader's next round, which it would begin sooner than another.
+    fn can_read_on(&self) -> bool {
+        false
+    }
+
     /// As [`read`](crate::session::Reading::read) would give them. A row is the values that the capture was given,
     /// each after its length, as [`next_value`] takes them.
     fn decode(&mut self, columns: &[(Column, Form)], rows: &mut [&[u8]]) -> Result<Vec<Fetched>>;

@@ -33,7 +33,9 @@ struct Held {
 }
 
 pub fn take(databases: &Databases, plan: &LogPlan, round: Round) -> Result<Box<dyn Snapshot>> {
-    let mut session = control::connect(databases, plan)?;
+    let (connection, (reader, _)) = (control::connection(plan)?, Position::all_of(plan)?);
+    round.patience.inspect(|_| databases.idle.note_round());
+    let mut session = databases.idle.take(connection, &reader).map_or_else(|| control::connect(databases, plan), Ok)?;
     let tables = find_tables(session.as_mut(), plan)?;
     let held = read(databases, session.as_mut(), plan, &tables, round);
     // The next try will follow the change, or name it.
@@ -43,7 +45,11 @@ pub fn take(databases: &Databases, plan: &LogPlan, round: Round) -> Result<Box<d
             return Err(Error::passing("a table was altered while its log was being read"));
         }
     }
-    Ok(Box::new(held?))
+    let held = held?;
+    if log_of(session.as_mut())?.can_read_on() {
+        databases.idle.give(connection, &reader, session);
+    }
+    Ok(Box::new(held))
 }
 
 fn find_tables(session: &mut dyn Session, plan: &LogPlan) -> Result<Vec<Followed>> {
@@ -76,7 +82,7 @@ fn read(
     let (copy, mut until) = if copied.is_empty() {
         (None, log.end()?)
     } else {
-        let endpoint = control::endpoint(databases, plan)?;
+        let endpoint = databases.endpoint(control::connection(plan)?)?;
         let mut copier = endpoint.connect()?;
         copier.take_over(&endpoint.tag("copies", round.job))?;
         let (frozen, place) = log_of(copier.as_mut())?.freeze_at(&copied, round.readers)?;

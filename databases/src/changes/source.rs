@@ -110,14 +110,15 @@ impl Source {
         select: Select,
     ) -> Result<impl FnOnce(Emit) -> Result<()> + use<>> {
         let spool = self.spool()?.ok_or_else(snapshot::lost)?;
-        let lease = Lease::of(&self.table.databases, &self.table.spec.connection, None)?;
+        let source::Source { databases, spec, .. } = self.table.clone();
         Ok(move |emit: Emit| {
-            lease.with(|session| {
+            databases.look(&spec.connection, |session| {
+                let log = log_of(session.ok_or_else(snapshot::lost)?)?;
                 for block in &spool.blocks[table][blocks] {
                     let mut control = spool.block(block)?;
                     let encoded = control.pop().ok_or_else(|| Error::internal("a block has no rows"))?;
                     let mut rows: Vec<&[u8]> = encoded.as_binary::<i32>().iter().flatten().collect();
-                    if !emit(around(control, log_of(session)?.decode(&select.columns, &mut rows)?)) {
+                    if !emit(around(control, log.decode(&select.columns, &mut rows)?)) {
                         break;
                     }
                 }

@@ -85,16 +85,7 @@ impl Spooler {
     pub fn new(tables: Vec<Followed>, filled: Vec<Vec<String>>, scratch: &Path) -> Self {
         let waiting = tables.iter().map(|_| Block::new()).collect();
         let spool = Spool { blocks: vec![Vec::new(); tables.len()], tables, filled, file: None };
-        Self {
-            spool,
-            scratch: scratch.into(),
-            waiting,
-            bytes_waiting: 0,
-            written: 0,
-            
-            bytes: 0,
-            buffer: Vec::new(),
-        }
+        Self { spool, scratch: scratch.into(), waiting, bytes_waiting: 0, written: 0, bytes: 0, buffer: Vec::new() }
     }
 
     pub fn put(&mut self, table: usize, &Change { lsn, sequence, operation, mask, row }: &Change) -> Result<()> {

@@ -50,13 +50,15 @@ enum Stage {
     Ended,
 }
 
-pub fn examine(endpoint: &Endpoint, destination: &DatabaseDestination, schema: &SchemaRef) -> Result<Storage> {
-    let mut session = endpoint.connect_if_present()?;
+pub fn examine(
+    mut session: Option<&mut dyn Session>,
+    destination: &DatabaseDestination,
+    schema: &SchemaRef,
+) -> Result<Storage> {
     let dialect = session.as_ref().map_or(&sqlite::DIALECT, |session| session.dialect());
     let mut scripts = destination.before_sql.iter().chain(&destination.after_sql);
     scripts.try_for_each(|script| user_sql::check_stays_in_transaction(script, dialect))?;
-    let found =
-        session.as_mut().zip(destination.table()).map(|(session, (name, _))| tables::find(session.as_mut(), name));
+    let found = session.as_mut().zip(destination.table()).map(|(session, (name, _))| tables::find(*session, name));
     let mut table = found.transpose()?.flatten();
     table.iter_mut().for_each(|table| table.columns.extend(target::additions(destination, schema, table, dialect)));
     session.as_mut().zip(table.as_ref()).map(|(session, table)| session.check_destination(&table.name)).transpose()?;

@@ -128,7 +128,9 @@ impl Log for Postgres {
              FROM pg_class WHERE oid = {oid} OR oid IN (SELECT relid FROM pg_partition_tree({oid}) WHERE isleaf)"
         ))?;
         if !identities.is_sorted_by(|left, right| left.is_true(2) == right.is_true(2)) {
-            return Err(Error::environment(format!("`{name}` and all its partitions need REPLICA IDENTITY FULL, or none of them")));
+            return Err(Error::environment(format!(
+                "`{name}` and all its partitions need REPLICA IDENTITY FULL, or none of them"
+            )));
         }
         let keys = || followed.table.key.iter().map(|&at| &followed.table.columns[at].name);
         for own in identities.iter().filter(|own| !own.is_true(1) || !own.is_true(2)) {
@@ -188,6 +190,11 @@ impl Log for Postgres {
 
     /// The slot comes second, since it reads the publication as it was at each place in the log.
     fn attach(&mut self, reader: &str, tables: &[Followed]) -> Result<()> {
+        let from = tables.iter().map(Followed::from).min().flatten();
+        if self.tail.as_ref().is_some_and(|tail| Some(tail.place) == from) {
+            return Ok(());
+        }
+        self.tail = None;
         let is_afresh = tables.iter().all(|followed| followed.from().is_none());
         if is_afresh {
             self.drop_slot(reader)?;
@@ -223,6 +230,10 @@ impl Log for Postgres {
 
     fn read(&mut self, reader: &str, capture: &mut Capture) -> Result<()> {
         pgoutput::read(self, reader, capture)
+    }
+
+    fn can_read_on(&self) -> bool {
+        self.tail.is_some()
     }
 
     fn decode(&mut self, columns: &[(Column, Form)], rows: &mut [&[u8]]) -> Result<Vec<Fetched>> {

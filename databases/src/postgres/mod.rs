@@ -53,6 +53,8 @@ struct Postgres {
     prepared: Vec<String>,
     server: Server,
     tag: String,
+    /// Where it has left off reading a slot.
+    tail: Option<Box<pgoutput::Tail>>,
 }
 
 pub fn connect(server: &Server) -> Result<Box<dyn Session>> {
@@ -66,7 +68,7 @@ impl Postgres {
 
     fn connect_with(server: &Server, options: &[(&str, &str)]) -> Result<Self> {
         let wire = login::log_in(server, options)?;
-        let mut session = Self { wire, prepared: Vec::new(), server: server.clone(), tag: String::new() };
+        let mut session = Self { wire, prepared: Vec::new(), server: server.clone(), tag: String::new(), tail: None };
         session.run(SETTINGS)?;
         Ok(session)
     }

@@ -43,21 +43,38 @@ pub fn acknowledge(session: &mut Postgres, reader: &str, place: Lsn) -> Result<(
     Ok(session.replication()?.send([start(reader, place)?, report(place), signal(frontend::copy_done)])?)
 }
 
+/// A stream that has been read as far as one round wanted. To start another, the server must go through its log again
+/// from well before that.
+pub struct Tail {
+    pub place: Lsn,
+    replication: Postgres,
+    /// The latest word on each relation, which comes only once, and then the messages that were not wanted yet.
+    unheard: Vec<Vec<u8>>,
+}
+
 pub fn read(session: &mut Postgres, reader: &str, capture: &mut Capture) -> Result<()> {
-    let (mut requests, kept_from) = (vec![start(reader, capture.from)?], capture.from);
-    let (catalog, mut replication) = (catalog(session, capture)?, session.replication()?);
-    let mut stream =
-        Stream { capture, catalog, relations: HashMap::new(), is_in_transaction: false, has_enough: false };
+    let (catalog, kept_from) = (catalog(session, capture)?, capture.from);
+    let (mut replication, unheard, mut requests) = match session.tail.take() {
+        Some(tail) => (tail.replication, tail.unheard, Vec::new()),
+        None => (session.replication()?, Vec::new(), vec![start(reader, kept_from)?]),
+    };
+    let (relations, announcements) = Default::default();
+    let mut stream = Stream { capture, catalog, relations, announcements, is_in_transaction: false, unheard: None };
+    stream.hear(&unheard.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
     loop {
         requests.push(report(kept_from));
         let ended = replication.wire.exchange_for(requests.drain(..), REPORT_EVERY, |heard| match heard {
             Heard::Rows(messages) => Ok(stream.hear(messages)?),
             Heard::Message(_) => Ok(true),
         });
-        match ended.transpose()? {
-            Some(()) if stream.has_enough => return Ok(()),
-            Some(()) => return Err(Error::passing("the server has ended the replication")),
-            None => stream.capture.go_on()?,
+        match (ended.transpose()?, stream.unheard.take()) {
+            (_, Some(rest)) => {
+                let unheard = stream.announcements.into_values().chain(rest).collect();
+                session.tail = Some(Box::new(Tail { place: stream.capture.reached, replication, unheard }));
+                return Ok(());
+            }
+            (Some(()), None) => return Err(Error::passing("the server has ended the replication")),
+            (None, None) => stream.capture.go_on()?,
         }
     }
 }
@@ -93,8 +110,11 @@ struct Stream<'a, 'b, 'c> {
     catalog: HashMap<u32, Vec<Known>>,
     /// By oid, as last announced.
     relations: HashMap<u32, Vec<Relation>>,
+    /// The messages that those are from.
+    announcements: HashMap<u32, Vec<u8>>,
     is_in_transaction: bool,
-    has_enough: bool,
+    /// Set once the capture has had enough.
+    unheard: Option<Vec<Vec<u8>>>,
 }
 
 struct Relation {
@@ -141,21 +161,23 @@ impl Relation {
 
 impl Stream<'_, '_, '_> {
     /// Returns whether more are wanted.
-    fn hear(&mut self, messages: &[&[u8]]) -> Result<bool> {
-        for message in messages {
-            self.has_enough = !match message.split_first() {
-                Some((b'w', data)) => self.hear_data(data.get(DATA_HEADER_BYTES..).ok_or(()).map_err(damaged)?)?,
+    fn hear(&mut self, mut messages: &[&[u8]]) -> Result<bool> {
+        while let (None, [message, rest @ ..]) = (&self.unheard, messages) {
+            let goes_on = match message.split_first() {
+                Some((b'w', data)) => {
+                    self.hear_data(message, data.get(DATA_HEADER_BYTES..).ok_or(()).map_err(damaged)?)?
+                }
                 Some((b'k', mut rest)) if !self.is_in_transaction => self.capture.reach(take_place(&mut rest)?)?,
                 _ => true,
             };
-            if self.has_enough {
-                break;
-            }
+            // One that ends a round only says where the log is, and can be heard again.
+            (messages, self.unheard) = if goes_on { (rest, None) } else { (messages, Some(Vec::new())) };
         }
-        Ok(!self.has_enough)
+        self.unheard.iter_mut().for_each(|unheard| unheard.extend(messages.iter().map(|message| message.to_vec())));
+        Ok(self.unheard.is_none())
     }
 
-    fn hear_data(&mut self, mut rest: &[u8]) -> Result<bool> {
+    fn hear_data(&mut self, message: &[u8], mut rest: &[u8]) -> Result<bool> {
         match rest.try_get_u8().map_err(damaged)? {
             b'B' => {
                 self.is_in_transaction = true;
@@ -166,7 +188,7 @@ impl Stream<'_, '_, '_> {
                 self.is_in_transaction = false;
                 return self.capture.reach(take_place(&mut rest.get(9..).unwrap_or_default())?);
             }
-            b'R' => self.hear_relation(rest)?,
+            b'R' => self.hear_relation(message, rest)?,
             kind @ (b'I' | b'U' | b'D') => self.hear_change(kind, rest)?,
             // After their count and some options come the tables.
             b'T' => {
@@ -179,7 +201,7 @@ impl Stream<'_, '_, '_> {
         Ok(true)
     }
 
-    fn hear_relation(&mut self, mut rest: &[u8]) -> Result<()> {
+    fn hear_relation(&mut self, message: &[u8], mut rest: &[u8]) -> Result<()> {
         let oid = rest.try_get_u32().map_err(damaged)?;
         let _schema_name_and_identity = (take_text(&mut rest)?, take_text(&mut rest)?, rest.try_get_u8());
         let (mut is_identity, mut names, mut types) = (Vec::new(), Vec::new(), Vec::new());
@@ -207,6 +229,7 @@ impl Stream<'_, '_, '_> {
         };
         let relations = self.catalog.get(&oid).into_iter().flatten().map(relation).collect();
         self.relations.insert(oid, relations);
+        self.announcements.insert(oid, message.into());
         Ok(())
     }
 

@@ -132,10 +132,11 @@ fn pass_on(
             rest = after;
         }
         let taken = received.len() - rest.len();
-        if !rows.is_empty() && !hear(Heard::Rows(&mut rows))? {
+        let goes_on = rows.is_empty() || hear(Heard::Rows(&mut rows))?;
+        received.advance(taken);
+        if !goes_on {
             return Ok(false);
         }
-        received.advance(taken);
         // The library lacks the start of a COPY that goes both ways, which is spelled as that of any other.
         if received.first() == Some(&COPY_BOTH_RESPONSE_TAG) {
             received[0] = COPY_OUT_RESPONSE_TAG;

@@ -295,7 +295,9 @@ impl Seen<'_> {
     pub fn leans(&self, row: usize) -> bool {
         let lacks = self.changes.lacks(self.rows.columns()).filter(|lacks| lacks.is_valid(row));
         let is_lacking = |&at: &usize| lacks.is_some_and(|lacks| changes::mask_has(lacks.value(row), at));
-        lacks.is_some() && self.operations.value(row) != changes::DELETE && self.changes.kept_by_apply.iter().any(is_lacking)
+        lacks.is_some()
+            && self.operations.value(row) != changes::DELETE
+            && self.changes.kept_by_apply.iter().any(is_lacking)
     }
 
     #[inline]

@@ -86,7 +86,13 @@ pub fn net_partition(changes: &Changes, partition: u32, pump: &mut Pump) -> Resu
             let mut order = in_log_order(&rows);
             order.retain(|&row| Some(&turns(&rows)[row as usize]) >= overview.last_truncate.as_ref());
             let masks = changes.mask.filter(|_| changes.mode == CdcMode::NetWithUpdateMask).map(|at| rows.column(at));
-            let net = Net::of((changes, &overview), changes.key.of(&rows)?, rows.column(rows.num_columns() - 2), masks, &order)?;
+            let net = Net::of(
+                (changes, &overview),
+                changes.key.of(&rows)?,
+                rows.column(rows.num_columns() - 2),
+                masks,
+                &order,
+            )?;
             pump.count_dropped(changes.set, rows.num_rows() - net.rows.len());
             let (left, masks) = (rows::take_batch(&rows, &net.rows)?, net.mask_column());
             rows = net::with_results(changes, &left, net.operations.into(), masks)?;

@@ -72,7 +72,8 @@ impl Marks {
         self.0.extend(samples.map(|row| (turn(row), Kind::Sample)));
         let truncates = rows.iter().filter(|&&row| seen.operations.value(row as usize) == TRUNCATE);
         self.0.extend(truncates.map(turn).max().map(|last| (last, Kind::Truncate)));
-        let leaning = rows.iter().find(|&&row| seen.operations.value(row as usize) == INSERT && seen.leans(row as usize));
+        let leaning =
+            rows.iter().find(|&&row| seen.operations.value(row as usize) == INSERT && seen.leans(row as usize));
         self.0.extend(leaning.map(|row| (turn(row), Kind::LeaningInsert)));
         if !seen.changes.is_log && !rows.iter().map(turn).is_sorted() {
             self.0.push((turn(&rows[0]), Kind::Disorder));
@@ -111,6 +112,11 @@ impl Overview {
         let [mut samples, truncates, disorders, leaning] = by_kind;
         let is_in_order = changes.is_log || (disorders.is_empty() && samples.is_sorted());
         samples.sort_unstable();
-        Ok(Self { samples, last_truncate: truncates.into_iter().max(), is_in_order, has_leaning_insert: !leaning.is_empty() })
+        Ok(Self {
+            samples,
+            last_truncate: truncates.into_iter().max(),
+            is_in_order,
+            has_leaning_insert: !leaning.is_empty(),
+        })
     }
 }

@@ -68,7 +68,8 @@ impl Net {
             let netted = match last.map(|last| (operation(first), operation(last), last)) {
                 None => UNKNOWN,
                 Some((.., last))
-                    if may_have_moved[first as usize] || (roles[last as usize] & LEANS != 0 && (first != last || operation(last) == INSERT)) =>
+                    if may_have_moved[first as usize]
+                        || (roles[last as usize] & LEANS != 0 && (first != last || operation(last) == INSERT)) =>
                 {
                     UNKNOWN
                 }

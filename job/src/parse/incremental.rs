@@ -52,9 +52,13 @@ impl Reader {
             written.retain(|&index| !job.takes_rejects(index));
             // The next run would not find a position in a folder that is named for this one, and would leave its slot.
             let has_log = job.families[family].sources().iter().any(|(_, source)| source.log().is_some());
-            let is_lasting = |&&index: &&usize| !has_log || run_id.is_empty() || !job.destinations[index].kind.to_string().contains(run_id);
-            let keepers =
-                written.iter().filter(is_lasting).filter_map(|&index| Some((keeper_name(&job.destinations[index].kind)?, index)));
+            let is_lasting = |&&index: &&usize| {
+                !has_log || run_id.is_empty() || !job.destinations[index].kind.to_string().contains(run_id)
+            };
+            let keepers = written
+                .iter()
+                .filter(is_lasting)
+                .filter_map(|&index| Some((keeper_name(&job.destinations[index].kind)?, index)));
             let keeper = keepers.min_by_key(|&(_, index)| match job.destinations[index].kind {
                 DestinationKind::Database(_) => 0,
                 DestinationKind::File { .. } => 1,
@@ -77,7 +81,10 @@ impl Reader {
                             self.note(incremental.at, "the position would pass the rows after NO_MORE_ROWS")
                         }
                         _ if is_limited => self.note(incremental.at, "this takes no `first_row` or `last_row`"),
-None => self.note(incremental.at, "this needs a table, a folder or a Flight output, to keep its position in"),
+                        None => self.note(
+                            incremental.at,
+                            "this needs a table, a folder or a Flight output, to keep its position in",
+                        ),
                         Some((kept_in, index)) => {
                             incremental.keeper = *index;
                             incremental.key = format!("job {}, set {}, from {name} to {kept_in}", job.name, set.name);
