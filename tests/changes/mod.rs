@@ -17,6 +17,7 @@ pub mod applying;
 mod debezium;
 mod jobs;
 mod model;
+mod mysql;
 mod postgres;
 
 /// A change table of `id` and `columns`, from lines that have an operation and the values, each a transaction.

@@ -35,7 +35,7 @@ pub trait Log {
     fn examine(&mut self, followed: &mut Followed) -> Result<()>;
 
     /// Whether the rows that were there may have been given values when this column was added.
-    fn may_have_filled(&mut self, _table: &TableName, column: &Column) -> Result<bool> {
+    fn may_have_filled(&mut self, _followed: &Followed, column: &Column) -> Result<bool> {
         Ok(column.may_be_filled())
     }
 

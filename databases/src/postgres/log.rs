@@ -160,8 +160,8 @@ impl Log for Postgres {
         followed.retain(|column| column.filling != Filling::Computed)
     }
 
-    fn may_have_filled(&mut self, table: &TableName, column: &Column) -> Result<bool> {
-        let (oid, name) = (oid(table), literal(&column.name));
+    fn may_have_filled(&mut self, followed: &Followed, column: &Column) -> Result<bool> {
+        let (oid, name) = (oid(&followed.table.name), literal(&column.name));
         let had_default = self
             .ask_one(&format!("SELECT atthasmissing FROM pg_attribute WHERE attrelid = {oid} AND attname = {name}"))?;
         Ok(had_default.is_true(0) || column.may_be_filled())

@@ -1,7 +1,7 @@
 //! MariaDB, or MySQL if `ROWPUMP_TEST_MYSQL` is `mysql`.
 
 mod sessions;
-mod types;
+pub mod types;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -18,9 +18,11 @@ struct Shared {
 }
 
 static SHARED: LazyLock<Shared> = LazyLock::new(|| Shared::start("--local-infile=1"));
-static WITHOUT_LOAD_DATA: LazyLock<Shared> = LazyLock::new(|| Shared::start("--local-infile=0"));
+static WITHOUT_LOAD_DATA: LazyLock<Shared> = LazyLock::new(|| Shared::start("--local-infile=0 --skip-log-bin"));
+static LOGGED: LazyLock<Shared> = LazyLock::new(|| Shared::start(LOGGING));
+const LOGGING: &str = "--local-infile=1 --server-id=1 --log-bin=binary --binlog-format=ROW";
 
-fn is_mariadb() -> bool {
+pub fn is_mariadb() -> bool {
     !std::env::var("ROWPUMP_TEST_MYSQL").is_ok_and(|kind| kind == "mysql")
 }
 
@@ -67,7 +69,17 @@ pub fn make(_: &Sandbox) -> Box<dyn Database> {
     SHARED.make()
 }
 
-fn make_without_load_data(_: &Sandbox) -> Box<dyn Database> {
+pub fn make_logged(_: &Sandbox) -> Box<dyn Database> {
+    LOGGED.make()
+}
+
+/// On a server that only one test may use, since that does as it likes with the log.
+pub fn make_logged_apart(_: &Sandbox) -> Box<dyn Database> {
+    static APART: LazyLock<Shared> = LazyLock::new(|| Shared::start(LOGGING));
+    APART.make()
+}
+
+pub fn make_without_load_data(_: &Sandbox) -> Box<dyn Database> {
     WITHOUT_LOAD_DATA.make()
 }
 

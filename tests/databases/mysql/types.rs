@@ -7,9 +7,9 @@ use crate::harness::Outcome;
 const BOTH_WAYS: [Make; 2] = [make, make_without_load_data];
 
 /// A type, with its least or oddest value, and its greatest.
-type Sample = (&'static str, &'static str, &'static str);
+pub type Sample = (&'static str, &'static str, &'static str);
 
-const TYPES: [Sample; 31] = [
+pub const TYPES: [Sample; 31] = [
     ("tinyint(1)", "2", "-128"),
     ("tinyint unsigned", "0", "255"),
     ("mediumint", "-8388608", "8388607"),
@@ -46,7 +46,7 @@ const TYPES: [Sample; 31] = [
     ("point", "point(0, 0)", "point(1.5, -2)"),
     ("geometry", "ST_GeomFromText('POINT(1 2)', 4326)", "ST_GeomFromText('LINESTRING(0 0, 1 1)')"),
 ];
-const MARIADB_TYPES: [Sample; 2] = [
+pub const MARIADB_TYPES: [Sample; 2] = [
     ("uuid", "'00000000-0000-0000-0000-000000000000'", "'00112233-4455-6677-8899-aabbccddeeff'"),
     ("inet6", "'::'", "'2001:db8::ff00:42:8329'"),
 ];

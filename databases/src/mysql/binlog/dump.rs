@@ -25,6 +25,8 @@ const FIRST_OFFSET: u32 = 4;
 const FORMAT: u8 = EventType::FORMAT_DESCRIPTION_EVENT as u8;
 const ROTATE: u8 = EventType::ROTATE_EVENT as u8;
 const HEARTBEAT: u8 = EventType::HEARTBEAT_EVENT as u8;
+/// MariaDB's, which it can send from before the place that is asked for.
+const START_ENCRYPTION: u8 = 164;
 
 pub struct Dump {
     stream: BinlogStream,
@@ -68,7 +70,7 @@ impl Dump {
         let Some(event) = self.receive(PATIENCE)? else { return Ok(None) };
         let (header, place) = (event.header(), &mut self.place);
         match header.event_type_raw() {
-            HEARTBEAT => {}
+            HEARTBEAT | START_ENCRYPTION => {}
             ROTATE => self.next_file = number_of(&event.read_event::<RotateEvent>().map_err(damaged)?.name())?,
             FORMAT => {
                 let offset = header.log_pos().max(FIRST_OFFSET).into();

@@ -17,6 +17,7 @@ pub enum Effect {
     Extends {
         table: TableName,
         columns: Vec<String>,
+        has_default: bool,
         cascades: bool,
     },
     /// May do anything to these.
@@ -144,7 +145,8 @@ impl<'a> Rest<'a> {
         let leaves_innodb = engines.any(|three| three[2].name().is_none_or(|own| !own.eq_ignore_ascii_case("InnoDB")));
         let mut clauses = self.parts().into_iter().take_while(|clause| !{ *clause }.take_any(HARMLESS_LISTS));
         if !ignores && !leaves_innodb && clauses.all(|clause| clause.is_extension(&mut columns)) {
-            return Some(Effect::Extends { table, columns, cascades: tokens::cascades(self.tokens) });
+            let has_default = self.tokens.windows(2).any(|two| two[0].is("DEFAULT") && !two[1].is("NULL"));
+            return Some(Effect::Extends { table, columns, has_default, cascades: tokens::cascades(self.tokens) });
         }
         // It may take another's name, or exchange a partition with another.
         let others = self.parts().into_iter().filter(|clause| { *clause }.take_any("RENAME EXCHANGE CONVERT"));
@@ -210,7 +212,8 @@ mod tests {
             ("REBUILD PARTITION p, q", ""),
         ] {
             let columns = added.split_whitespace().map(String::from).collect();
-            let extension = Effect::Extends { table: t(), columns, cascades: false };
+            let extension =
+                Effect::Extends { table: t(), columns, has_default: clauses.contains("DEFAULT"), cascades: false };
             assert_eq!(effect(&format!("ALTER TABLE t {clauses}")), extension, "{clauses}");
         }
         for sql in [

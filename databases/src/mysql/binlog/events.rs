@@ -2,16 +2,15 @@
 
 use std::collections::HashMap;
 
-use mysql_async::binlog::events::{Event, ExecuteLoadQueryEvent, QueryEvent, StatusVarVal, StatusVars, TableMapEvent};
-use mysql_async::binlog::{EventFlags, StatusVarKey};
+use mysql_async::binlog::events::{Event, TableMapEvent};
 use rowpump_job::{Error, Result};
 
 use super::damaged;
 use super::dump::Dump;
-use super::effect::{self, Effect};
+use super::effect::Effect;
+use super::kinds::{Kind, Statement};
 use super::pending::Pending;
 use super::rows::{Layout, Operation, Rows, inflate};
-use super::tokens::{self, Quoting};
 use super::values::little_endian;
 use super::watch::{Watch, lost};
 use crate::changes::{Capture, Lsn, gap};
@@ -23,45 +22,6 @@ const MOST_MAPS: usize = 4096;
 const TABLE_ID_BYTES: usize = 6;
 /// Where MariaDB's GTID has its flags. The lowest says that one statement is all that follows.
 const GTID_FLAGS: usize = 12;
-
-/// The types of events, of both servers.
-enum Kind {
-    Gtid,
-    MariaDbGtid,
-    Query { is_compressed: bool },
-    LoadData,
-    TableMap,
-    Rows { operation: u8, has_extras: bool, is_compressed: bool },
-    PartialUpdate,
-    Commit,
-    Prepare,
-    Incident,
-    Unimportant,
-}
-
-impl Kind {
-    fn of(event: &Event) -> Result<Self> {
-        let rows = |operation, has_extras, is_compressed| Self::Rows { operation, has_extras, is_compressed };
-        Ok(match event.header().event_type_raw() {
-            33 | 34 | 42 => Self::Gtid,
-            162 => Self::MariaDbGtid,
-            own @ (2 | 165) => Self::Query { is_compressed: own == 165 },
-            18 => Self::LoadData,
-            19 => Self::TableMap,
-            own @ 23..=25 => rows(own - 23, false, false),
-            own @ 30..=32 => rows(own - 30, true, false),
-            own @ 166..=168 => rows(own - 166, false, true),
-            39 => Self::PartialUpdate,
-            16 => Self::Commit,
-            38 => Self::Prepare,
-            26 => Self::Incident,
-            // The client unpacks a compressed transaction (40), whose events then follow.
-            3 | 5 | 9 | 11 | 13 | 14 | 17 | 28 | 29 | 35..=37 | 40 | 160 | 161 | 163 | 164 => Self::Unimportant,
-            _ if event.header().flags().contains(EventFlags::LOG_EVENT_IGNORABLE_F) => Self::Unimportant,
-            other => return Err(Error::environment(format!("the log has an event of the unknown type {other}"))),
-        })
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -111,15 +71,7 @@ impl Stream<'_, '_, '_> {
                 return self.begin(place, if is_alone { State::Announced } else { State::Begun });
             }
             (Kind::Gtid | Kind::MariaDbGtid, _) | (_, State::Between) => return Err(damaged(())),
-            (Kind::Query { is_compressed }, _) => {
-                let query: QueryEvent = event.read_event().map_err(damaged)?;
-                let sql = inflate(query.query_raw(), is_compressed)?;
-                return self.hear_statement(event, &sql, &query.schema(), query.status_vars());
-            }
-            (Kind::LoadData, _) => {
-                let load: ExecuteLoadQueryEvent = event.read_event().map_err(damaged)?;
-                return self.hear_statement(event, load.query_raw(), &load.schema(), load.status_vars());
-            }
+            (Kind::Statement, _) => return self.hear_statement(Statement::of(event)?),
             (Kind::TableMap, _) => self.hear_map(event)?,
             (Kind::Rows { operation, has_extras, is_compressed }, _) => {
                 let rows = Rows::parse(event.data(), OPERATIONS[usize::from(operation)], has_extras);
@@ -186,13 +138,8 @@ impl Stream<'_, '_, '_> {
         }
     }
 
-    fn hear_statement(&mut self, event: &Event, sql: &[u8], schema: &str, settings: &StatusVars) -> Result<bool> {
-        let mode = settings.get_status_var(StatusVarKey::SqlMode).map(|mode| match mode.get_value() {
-            Ok(StatusVarVal::SqlMode(bits)) => Quoting(bits.0),
-            _ => Quoting::default(),
-        });
-        let sql = String::from_utf8_lossy(sql);
-        match effect::of(&tokens::of(&sql, mode.unwrap_or_default()), schema) {
+    fn hear_statement(&mut self, statement: Statement) -> Result<bool> {
+        match statement.effect {
             Effect::Nothing => {}
             Effect::Begin => self.state = State::Begun,
             Effect::Commit => self.commit()?,
@@ -201,9 +148,8 @@ impl Stream<'_, '_, '_> {
             Effect::RollbackTo(name) => self.pending.roll_back_to(&name)?,
             // This round has not seen the table as it is after that, and the next one will.
             Effect::Extends { .. } if self.place >= self.capture.until => return Ok(false),
-            effect => {
-                let is_local = event.header().flags().contains(EventFlags::LOG_EVENT_THREAD_SPECIFIC_F);
-                self.watch.hear(&effect, &sql, is_local, self.capture)?;
+            _ => {
+                self.watch.hear(&statement, self.capture)?;
                 if self.state == State::Announced {
                     (self.maps, self.layouts) = Default::default();
                 }

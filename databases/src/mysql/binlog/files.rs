@@ -3,7 +3,7 @@
 use rowpump_job::{Error, Result};
 
 use super::dump::Dump;
-use crate::changes::Lsn;
+use crate::changes::{Lsn, gap};
 use crate::mysql::MySql;
 use crate::session::Link;
 
@@ -65,6 +65,15 @@ impl MySql {
             ));
         }
         Ok((status.text(0), status.number(1).ok_or_else(|| Error::environment("the server keeps no log"))?))
+    }
+
+    pub(super) fn dump_from(&mut self, from: Place) -> Result<Dump> {
+        if let Some(dump) = self.binlog.dump.take().filter(|dump| dump.began == from) {
+            return Ok(dump);
+        }
+        let file = self.files()?.into_iter().find(|file| file.number == from.file);
+        let dump = file.map(|file| Dump::open(self, &file.name, from.offset)).transpose()?;
+        dump.filter(|dump| dump.began == from).ok_or_else(|| gap("it has just been purged or reset"))
     }
 
     pub(super) fn place_in(&mut self, name: &str, offset: u64) -> Result<Place> {

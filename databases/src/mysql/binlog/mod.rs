@@ -6,6 +6,7 @@ mod effect;
 mod events;
 mod files;
 mod json;
+mod kinds;
 mod pending;
 mod rows;
 mod tokens;
@@ -18,12 +19,14 @@ use std::time::Duration;
 use rowpump_job::{Error, Result, TableName};
 
 use self::dump::Dump;
+use self::effect::Effect;
 use self::files::Place;
+use self::kinds::{Kind, Statement};
 use super::MySql;
 use super::read::LOCK_PATIENCE;
 use crate::changes::{Capture, Followed, Log, Lsn, gap};
-use crate::column::Column;
-use crate::session::{Fetched, Form, Frozen, Link};
+use crate::column::{Column, Filling};
+use crate::session::{Fetched, Form, Frozen, Link, Reading};
 
 /// Each waits longer than the last, and then leaves the writers alone for as long.
 const TRIES_TO_LOCK: u32 = 10;
@@ -87,8 +90,21 @@ impl Log for MySql {
         self.check_table(&mut followed.table)
     }
 
-    /// Its default may have been dropped since, and nothing tells of that.
-    fn may_have_filled(&mut self, _: &TableName, _: &Column) -> Result<bool> {
+    /// Its default may have been dropped since, so the statement that added it is looked for.
+    fn may_have_filled(&mut self, followed: &Followed, column: &Column) -> Result<bool> {
+        let from = followed.from().filter(|_| !column.is_required && column.filling != Filling::Computed);
+        let (Some(from), end) = (from, self.end()?) else { return Ok(true) };
+        let mut dump = self.dump_from(from.into())?;
+        while Lsn::from(dump.place) < end {
+            if let Some(event) = dump.next()?
+                && let Kind::Statement = Kind::of(&event)?
+                && let Effect::Extends { table, columns, has_default, .. } = Statement::of(&event)?.effect
+                && table == followed.table.name
+                && columns.contains(&column.name)
+            {
+                return Ok(has_default);
+            }
+        }
         Ok(true)
     }
 
@@ -114,7 +130,7 @@ impl Log for MySql {
 
     fn freeze_at(&mut self, tables: &[TableName], readers: usize) -> Result<(Frozen, Lsn)> {
         if self.is_mariadb {
-            let (frozen, place) = (crate::session::Reading::freeze(self, tables, readers)?, self.place_of_snapshot()?);
+            let (frozen, place) = (self.freeze(tables, readers)?, self.place_of_snapshot()?);
             if !self.has_had_xa()? {
                 return Ok((frozen, place.into()));
             }
@@ -124,20 +140,10 @@ impl Log for MySql {
     }
 
     fn read(&mut self, _: &str, capture: &mut Capture) -> Result<()> {
-        let from = Place::from(capture.from);
         if !capture.reach(capture.from)? {
             return Ok(());
         }
-        let dump = match self.binlog.dump.take().filter(|dump| dump.began == from) {
-            Some(dump) => dump,
-            None => {
-                let file = self.files()?.into_iter().find(|file| file.number == from.file);
-                Dump::open(self, &file.ok_or_else(|| gap("its file has just been removed"))?.name, from.offset)?
-            }
-        };
-        if dump.began != from {
-            return Err(gap("it has just been reset"));
-        }
+        let dump = self.dump_from(capture.from.into())?;
         events::read(self, dump, capture)
     }
 

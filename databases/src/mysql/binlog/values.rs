@@ -45,13 +45,15 @@ pub fn take_column(session: &mut MySql, column: &Column, form: Form, rows: &mut 
     decoder.finish()
 }
 
-/// Has the server make text of bytes, so that it is the same as a copy gets.
+/// Has the server make text of bytes, so that it is the same as a copy gets. It takes any parameter for UTF-8.
 fn spell(session: &mut MySql, spelling: &str, mut values: Vec<&mut Value>) -> Result<()> {
+    let digits =
+        values.iter().map(|value| if let Value::Bytes(own) = value { hex::encode(own) } else { String::new() });
+    let digits: Vec<String> = digits.collect();
     let (sql, mut left) = (format!("SELECT {}", [spelling; SPELLED_AT_ONCE].join(", ")), 0..values.len());
     while !left.is_empty() {
-        let bytes = |at: usize| VALUE_HEADER_BYTES + if let Value::Bytes(own) = &*values[at] { own.len() } else { 0 };
-        let part = session.take_packet(&mut left, SPELLED_AT_ONCE, bytes)?;
-        let mut given: Vec<Value> = values[part.clone()].iter().map(|value| (**value).clone()).collect();
+        let part = session.take_packet(&mut left, SPELLED_AT_ONCE, |at| VALUE_HEADER_BYTES + digits[at].len())?;
+        let mut given: Vec<Value> = digits[part.clone()].iter().map(Value::from).collect();
         given.resize(SPELLED_AT_ONCE, Value::NULL);
         let texts: Option<Row> = session.connection.wait(async |client| client.exec_first(&sql, given).await)?;
         for (value, text) in values[part].iter_mut().zip(texts.ok_or(()).map_err(damaged)?.unwrap_raw()) {
@@ -78,10 +80,10 @@ impl<'a> Stored<'a> {
     fn spelling(&self) -> Option<(String, bool)> {
         match self.declared.name {
             "enum" | "set" => None,
-            name @ ("inet4" | "inet6") => Some((format!("CAST(CAST(? AS BINARY) AS {name})"), false)),
+            name @ ("inet4" | "inet6") => Some((format!("CAST(unhex(?) AS {name})"), false)),
             _ => {
                 let set = self.column.declared.rsplit_once(COLLATE)?.1.split('_').next()?;
-                let spelling = format!("CONVERT(CAST(? AS BINARY) USING {set})");
+                let spelling = format!("CONVERT(unhex(?) USING {set})");
                 (!set.starts_with("utf8")).then_some((spelling, !UNLIKE_ASCII.contains(&set)))
             }
         }

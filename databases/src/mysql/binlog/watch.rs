@@ -8,6 +8,7 @@ use rowpump_connector::excerpt;
 use rowpump_job::{Error, Result, TableName};
 
 use super::effect::Effect;
+use super::kinds::Statement;
 use super::rows::Layout;
 use crate::changes::{Capture, Followed, START_AFRESH};
 use crate::mysql::MySql;
@@ -71,8 +72,7 @@ impl<'a> Watch<'a> {
         layout.ok_or_else(|| lost(followed, "has other columns in the log than it is known to have had"))
     }
 
-    /// Takes in a statement. One that `is_local` has to do with a temporary table, which may hide a followed one.
-    pub fn hear(&mut self, effect: &Effect, sql: &str, is_local: bool, capture: &mut Capture) -> Result<()> {
+    pub fn hear(&mut self, Statement { sql, effect, is_local }: &Statement, capture: &mut Capture) -> Result<()> {
         let all = || (0..self.tables.len()).collect::<Vec<_>>();
         let (names, mut how) = match effect {
             Effect::Truncates(table) | Effect::Extends { table, .. } => (std::slice::from_ref(table), None),
@@ -100,7 +100,7 @@ impl<'a> Watch<'a> {
         let Some(&first) = tables.first() else { return Ok(()) };
         let how = match (how, effect) {
             (Some(how), _) => how,
-            _ if is_local => AS_STATEMENT,
+            _ if *is_local => AS_STATEMENT,
             (_, Effect::Extends { cascades: true, .. }) if !self.session.logs_cascades()? => {
                 "has been given a foreign key that changes rows"
             }
