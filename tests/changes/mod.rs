@@ -19,6 +19,7 @@ mod jobs;
 mod model;
 mod mysql;
 mod postgres;
+mod sqlserver;
 
 /// A change table of `id` and `columns`, from lines that have an operation and the values, each a transaction.
 pub fn change_table(columns: &str, lines: &str) -> String {

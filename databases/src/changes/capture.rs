@@ -79,6 +79,11 @@ impl<'a, 'b> Capture<'a, 'b> {
         self.reach(place)
     }
 
+    /// For a log that is read table by table: the next change is of this transaction, and has this rank in it.
+    pub fn turn_to(&mut self, place: Lsn, rank: u64) {
+        (self.transaction, self.sequence) = (place, rank);
+    }
+
     pub fn insert(&mut self, table: usize, row: &[Value]) -> Result<()> {
         self.sequence += 1;
         self.put(table, INSERT, row, Some(&|_| true))

@@ -1,6 +1,7 @@
 //! SQL Server 2016 and later, and Azure SQL.
 
 mod catalog;
+mod cdc;
 mod connection;
 mod decode;
 mod encode;
@@ -79,16 +80,12 @@ fn placeholder(number: usize) -> String {
 struct SqlServer {
     client: Client,
     runtime: Runtime,
+    server: Server,
     is_frozen: bool,
 }
 
 pub fn connect(server: &Server) -> Result<Box<dyn Session>> {
-    let runtime = blocking::runtime()?;
-    let opened = runtime.block_on(async { tokio::time::timeout(server.timeout, connection::open(server)).await });
-    let client = opened.map_err(|_| Error::passing("it does not answer"))??;
-    let mut session = SqlServer { client, runtime, is_frozen: false };
-    session.run(SETTINGS)?;
-    Ok(Box::new(session))
+    Ok(Box::new(SqlServer::connect(server)?))
 }
 
 fn failure(error: tiberius::error::Error) -> Failure {
@@ -123,6 +120,15 @@ fn failure(error: tiberius::error::Error) -> Failure {
 }
 
 impl SqlServer {
+    fn connect(server: &Server) -> Result<Self> {
+        let runtime = blocking::runtime()?;
+        let opened = runtime.block_on(async { tokio::time::timeout(server.timeout, connection::open(server)).await });
+        let client = opened.map_err(|_| Error::passing("it does not answer"))??;
+        let mut session = Self { client, runtime, server: server.clone(), is_frozen: false };
+        session.run(SETTINGS)?;
+        Ok(session)
+    }
+
     /// As a batch, not by `sp_executesql`, with which temporary tables and settings would end.
     fn each_row(&mut self, sql: &str, mut take: impl FnMut(Row) -> Result<()>) -> Outcome<()> {
         self.runtime.block_on(async {

@@ -6,6 +6,7 @@ use tiberius::ColumnData;
 
 use super::types::{ASSEMBLY, Declared, LONG_BYTES, LONG_TEXT, MOST_UNITS};
 use super::{CHECK_TRANSACTION, DIALECT, SqlServer, decode, failure};
+use crate::changes::Log;
 use crate::column::Column;
 use crate::session::{BATCH_BYTES, BATCH_ROWS, Fetched, Frozen, Link, Reading, Select};
 use crate::user_sql;
@@ -70,18 +71,36 @@ fn result_set(select: &Select) -> Option<String> {
     Some(select.columns.iter().zip(1..).map(column).collect::<Option<Vec<_>>>()?.join(", "))
 }
 
-impl Reading for SqlServer {
+/// What to select for a column, from its quoted name.
+pub fn selected(column: &Column, name: String) -> String {
+    sent_as(column).map(|own| format!("CAST({name} AS {own})")).unwrap_or(name)
+}
+
+impl SqlServer {
+    pub(super) fn allows_snapshots(&mut self) -> Result<bool> {
+        Ok(self.ask_one("SELECT snapshot_isolation_state FROM sys.databases WHERE name = DB_NAME()")?.is_true(0))
+    }
+
     /// A snapshot is of the instant at which it first reads. Without one, locks keep the tables as they are.
-    fn freeze(&mut self, tables: &[TableName], _: usize) -> Result<Frozen> {
-        let allowed = self.ask_one("SELECT snapshot_isolation_state FROM sys.databases WHERE name = DB_NAME()")?;
-        let (level, locks) =
-            if allowed.is_true(0) { ("SNAPSHOT", "") } else { ("SERIALIZABLE", " WITH (TABLOCK, HOLDLOCK)") };
+    pub(super) fn begin_reading(&mut self, tables: &[TableName], in_snapshot: bool) -> Result<()> {
+        let (level, locks) = if in_snapshot { ("SNAPSHOT", "") } else { ("SERIALIZABLE", " WITH (TABLOCK, HOLDLOCK)") };
         self.run(&format!("SET TRANSACTION ISOLATION LEVEL {level}; {}", DIALECT.begin))?;
         for table in tables {
             self.run(&format!("SELECT TOP (1) 1 FROM {}{locks}", DIALECT.table(table)))?;
         }
         self.is_frozen = true;
-        Ok(Frozen::Private(Vec::new()))
+        Ok(())
+    }
+}
+
+impl Reading for SqlServer {
+    fn freeze(&mut self, tables: &[TableName], _: usize) -> Result<Frozen> {
+        let in_snapshot = self.allows_snapshots()?;
+        self.begin_reading(tables, in_snapshot).map(|()| Frozen::Private(Vec::new()))
+    }
+
+    fn log(&mut self) -> Option<&mut dyn Log> {
+        Some(self)
     }
 
     fn read(&mut self, select: &Select, emit: &mut dyn FnMut(Vec<Fetched>) -> bool) -> Result<()> {
@@ -89,9 +108,7 @@ impl Reading for SqlServer {
         if self.is_frozen {
             self.run(CHECK_TRANSACTION).map_err(|failure| Error::passing(Error::from(failure)))?;
         }
-        let sql = select.sql(&DIALECT, |column, _, name| {
-            sent_as(column).map(|own| format!("CAST({name} AS {own})")).unwrap_or(name)
-        });
+        let sql = select.sql(&DIALECT, |column, _, name| selected(column, name));
         check_only_reads(&sql)?;
         let mut columns: Vec<Vec<ColumnData>> = vec![Vec::new(); select.columns.len()];
         let mut hand_over = |columns: &mut [Vec<ColumnData<'static>>]| {

@@ -2,7 +2,7 @@
 
 mod connecting;
 mod loading;
-mod types;
+pub mod types;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -56,7 +56,7 @@ pub fn make(_: &Sandbox) -> Box<dyn Database> {
     SqlServer::create(&SHARED.url, false)
 }
 
-fn make_with_snapshots(_: &Sandbox) -> Box<dyn Database> {
+pub fn make_with_snapshots(_: &Sandbox) -> Box<dyn Database> {
     SqlServer::create(&SHARED.url, true)
 }
 

@@ -40,7 +40,7 @@ const SAMPLES: &[(&str, &str, &str)] = &[
 /// POINT (1 2) in the system 4326.
 const POINT: &str = "0xE6100000010C0000000000000040000000000000F03F";
 
-fn listed(each: impl Fn(usize, &(&str, &str, &str)) -> String, between: &str) -> String {
+pub fn listed(each: impl Fn(usize, &(&str, &str, &str)) -> String, between: &str) -> String {
     SAMPLES.iter().enumerate().map(|(at, sample)| each(at, sample)).collect::<Vec<_>>().join(between)
 }
 
@@ -52,7 +52,7 @@ fn create(site: &Site, table: &str) {
 }
 
 /// With a row of the samples and a row of NULLs in `t`.
-fn sampled(make: Make) -> Site {
+pub fn sampled(make: Make) -> Site {
     let site = Site::new(make);
     create(&site, "t");
     site.sql(&format!(

@@ -16,7 +16,9 @@ VIEWS = {
     "partitions": "object_id, index_id, partition_id",
     "allocation_units": "container_id, used_pages",
     "foreign_keys": "parent_object_id, referenced_object_id, is_disabled",
-    "databases": "name, snapshot_isolation_state",
+    "databases": "name, snapshot_isolation_state, is_cdc_enabled, database_id",
+    "database_recovery_status": "database_id, recovery_fork_guid",
+    "dm_db_log_stats": "log_end_lsn",
     "dm_tran_locks": "request_session_id, resource_description, resource_type, resource_database_id, request_status",
     "dm_exec_connections": "session_id, encrypt_option",
     "described": f"{FACTS}, column_ordinal, error_message",
@@ -74,7 +76,8 @@ def fill(db, **views):
 
 def refresh(db):
     rows = {view: [] for view in list(VIEWS)[:8]} | {"schemas": [("dbo", 1)]}
-    for table, kind in db.execute("SELECT name, type FROM main.sqlite_schema WHERE type IN ('table', 'view')").fetchall():
+    tables = "SELECT name, type FROM main.sqlite_schema WHERE type IN ('table', 'view') AND name NOT LIKE 'cdc.%'"
+    for table, kind in db.execute(tables).fetchall():
         own, parts = object_id(table), columns(db, table)
         rows["objects"].append((table, own, 1, "U" if kind == "table" else "V", 0))
         for number, part in enumerate(parts):

@@ -9,6 +9,7 @@ import threading
 from contextlib import contextmanager
 
 import catalog
+import cdc
 import functions
 import syntax
 import wire
@@ -37,13 +38,13 @@ class Session:
         if database not in DATABASES:
             raise SqlError(4060, f'Cannot open database "{database}" requested by the login. The login failed.')
         self.database, self.link, self.number = database, link, next(NUMBERS)
-        self.out, self.has_failed, self.raised, self.bulk = [], False, None, None
+        self.out, self.has_failed, self.raised, self.bulk, self.lsn = [], False, None, None, None
         self.depth, self.savepoints, self.isolation, self.identity_table = 0, [], None, None
         self.db = sqlite3.connect(f"{database}.db", timeout=150, isolation_level=None)
         self.db.executescript("PRAGMA synchronous = OFF; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY")
         own = {"trancount": lambda: self.depth, "xact_state": lambda: int(self.depth > 0)}
         own |= {"db_name": lambda: database, "spid": lambda: self.number}
-        for name, function in (functions.FUNCTIONS | catalog.FUNCTIONS | own).items():
+        for name, function in (functions.FUNCTIONS | catalog.FUNCTIONS | cdc.functions(self) | own).items():
             self.db.create_function(name, -1, self.remembering(function), deterministic=name == "fits")
         for name, collation in functions.COLLATIONS.items():
             self.db.create_collation(name, collation)
@@ -125,6 +126,7 @@ class Session:
     def statement(self, tree, variables, is_trying):
         if "sys" in re.findall(r"(\w+) \.", spell(tree)):
             tree = self.prepare_catalog(tree)
+        self.lsn = self.lsn if self.depth else None
         match said := words(tree):
             case ["IF", *_]:
                 at = next(at for at, word in enumerate(said) if word in ("THROW", "KILL"))
@@ -138,6 +140,8 @@ class Session:
                 self.isolation = level
             case ["SET", "IDENTITY_INSERT", _, state]:
                 self.identity_table = unquote(tree[2]) if state == "ON" else None
+            case ["DECLARE", _, _, _, "=", *_]:
+                variables[tree[1][1:]] = self.evaluate(tree[5:], variables)[0]
             case ["SET" | "DECLARE", *_]:
                 pass
             case ["BEGIN" | "SAVE" | "COMMIT" | "ROLLBACK", *_]:
@@ -148,6 +152,11 @@ class Session:
             case ["EXEC", "SP_EXECUTESQL", _, "WITH", "RESULT", "SETS", _]:
                 (query,) = syntax.parse(self.evaluate(tree[2:3], variables)[0])
                 self.select(query, {}, [catalog.Column(own[0], parse_type(spell(own[1:]))) for own in split(tree[6][0])])
+            case ["EXEC", name, *_] if name.startswith("SP_CDC_"):
+                arguments = {own[0][1:]: self.evaluate(own[2:], variables)[0] for own in split(tree[2:])}
+                self.db.execute("BEGIN IMMEDIATE")
+                cdc.PROCEDURES[tree[1]](self.db, **arguments)
+                self.db.execute("COMMIT")
             case ["EXEC", name, *_]:
                 known = () if name == "SP_EXECUTESQL" else DATABASES[self.database][tree[1]]
                 self.execute_sql(*known, *self.evaluate(tree[2:], variables), is_trying=is_trying)
@@ -158,6 +167,9 @@ class Session:
                 SNAPSHOTS.add(self.database)
             case ["CREATE", "TABLE", _, "()"]:
                 self.db.execute(syntax.create_table(unquote(tree[2]), tree[3]))
+            case ["ALTER", "TABLE", _, "ADD", *_]:
+                self.db.execute(f"ALTER TABLE {translate(tree[2:3])} ADD {syntax.column(tree[4:], [])}")
+                cdc.note_ddl(self.db, unquote(tree[2]), spell(tree))
             case ["CREATE", "TRIGGER", *_]:
                 self.db.execute(syntax.create_trigger(tree))
             case ["TRUNCATE", "TABLE", _]:
@@ -214,8 +226,12 @@ class Session:
         with RELEASED:
             locks = [(holder, f"0:[{name[:32]}]:(0)", "APPLICATION", 5, "GRANT") for (_, name), holder in LOCKS.items()]
         catalog.refresh(self.db)
-        catalog.fill(self.db, dm_tran_locks=locks, databases=[(self.database, self.database in SNAPSHOTS)])
+        catalog.fill(self.db, dm_tran_locks=locks, dm_db_log_stats=[(cdc.end_of_log(),)])
+        catalog.fill(self.db, databases=[(self.database, self.database in SNAPSHOTS, cdc.is_enabled(self.db), 5)])
+        catalog.fill(self.db, database_recovery_status=[(5, self.database)])
         catalog.fill(self.db, dm_exec_connections=[(self.number, "TRUE" if self.link.tls else "FALSE")])
+        if "dm_db_log_stats" in tree:
+            return tree[:-1]
         if "dm_exec_describe_first_result_set" not in tree:
             return tree
         at = tree.index("dm_exec_describe_first_result_set")

@@ -11,7 +11,7 @@ USUAL_COLLATION = "SQL_Latin1_General_CP1_CI_AS"
 
 
 def parse(sql):
-    """Its statements. All tables are in dbo, which is left out."""
+    """Its statements. Tables are in dbo, which is left out, or in cdc, which becomes part of their names."""
     stack = [[]]
     for token in TOKEN.findall(sql):
         if token == "(":
@@ -20,6 +20,10 @@ def parse(sql):
             stack[-2].append(stack.pop())
         elif token == "." and stack[-1][-1:] in (["[dbo]"], ["dbo"]):
             stack[-1].pop()
+        elif stack[-1][-2:] in (["[cdc]", "."], ["cdc", "."]):
+            stack[-1][-2:] = [f"[cdc.{token[1:-1] if token.startswith('[') else token}]"]
+        elif token.startswith(("fn_cdc_", "sp_cdc_")):
+            stack[-1][-2:] = [token]
         elif not token.startswith("--"):
             stack[-1].append(token)
     return split(stack[0], ";")
