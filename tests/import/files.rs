@@ -117,3 +117,22 @@ fn workbooks_are_read_by_sheet_and_written_one_for_each() {
     sandbox.rowpump(&format!("run {JOB}")).ok();
     assert_eq!([sandbox.rows("out.xlsx"), sandbox.rows("out-Second.xlsx")], ["item,number\npen,1.5\n"; 2]);
 }
+
+#[test]
+fn a_conversion_follows_its_locale_unless_it_parses_fast() {
+    let mut flow = reading(&[("TextQualifier", "_x0022_")], &["day str(10)", "price str(9)"], &[]);
+    let convert = |(written, from, is_fast)| {
+        flow.makes(written, "", &[("SourceInputColumnLineageID", from), ("FastParse", is_fast)])
+    };
+    let made = [
+        ("on dbDate", "{day}", "false"),
+        ("slow r8", "{price}", "false"),
+        ("fast r8 IgnoreFailure", "{price}", "true"),
+    ]
+    .map(convert);
+    flow.transform("DataConvert", "Convert", "Read", &[], ["", &made.concat()]);
+    flow.write("out.csv", "Convert", "on slow fast");
+    let package =
+        flow.package("").replace(r#"name="Convert" component"#, r#"name="Convert" localeId="1031" component"#);
+    assert_eq!(lines(&run(&package, &[("in.txt", "02.03.2027,\"1,5\"\n")]), "out.csv"), ["2027-03-02,1.5,"]);
+}

@@ -4,6 +4,7 @@ use super::component::Component;
 use super::stream::{Column, Disposition, Handling, Stream};
 use super::{ErrorCodes, Flow, Outputs};
 use crate::expression::{Casting, Sql};
+use crate::types::Locale;
 use crate::xml::Element;
 use crate::yaml::{Map, Node};
 use crate::{Converted, names};
@@ -64,7 +65,10 @@ impl<'a> Flow<'a> {
             let column =
                 if element.tag() == "inputColumn" { rows.column(element)?.clone() } else { Column::declared(element) };
             let handling = Handling::of(element);
-            let casting = self.casting(component, handling);
+            let mut casting = self.casting(component, handling);
+            if element.flag("FastParse") {
+                casting.locale = Locale::US;
+            }
             let value = casting.cast(work(self, element, rows, casting)?, column.kind)?;
             assignments.push(Assignment { column, value, handling });
         }

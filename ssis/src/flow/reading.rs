@@ -45,7 +45,8 @@ impl<'a> Reading<'a> {
             |sample: &Sample| !sample.has_qualifiers && sample.rows.iter().any(|row| row.len() != layout.columns.len());
         Self {
             locale,
-            has_decimal_commas: locale.has_decimal_comma() && columns().map(Type::of).any(Type::has_fraction),
+            has_decimal_commas: locale.has_decimal_comma()
+                && columns().any(|column| Type::of(column).has_fraction() && !column.flag("FastParse")),
             retains_nulls: component.element.flag("RetainNulls"),
             handling: commonest.unwrap_or(Handling::FAIL),
             is_by_line: sample.as_ref().is_some_and(is_ragged),
@@ -146,7 +147,8 @@ impl<'a> Reading<'a> {
 
     /// What SSIS makes of a field: it keeps padding, and has no NULL unless it is told to.
     fn value(&self, field: &Sql, position: usize, kind: Type, handling: Handling) -> Converted<Sql> {
-        let casting = Casting { locale: self.locale, shortens: handling.truncation == Disposition::Ignore };
+        let locale = if kind.has_fraction() && !self.has_decimal_commas { Locale::US } else { self.locale };
+        let casting = Casting { locale, shortens: handling.truncation == Disposition::Ignore };
         let (layout, mut field) = (&self.layout, field.clone());
         if kind.is_text() && layout.delimiter.is_none() {
             field = field.coalesce(&Sql::text(""), field.kind);

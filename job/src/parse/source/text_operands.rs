@@ -9,9 +9,9 @@ use crate::{Step, StepKind, Type};
 
 /// How the names of the functions that take text begin.
 const TEXT_FUNCTIONS: &str = "ascii bit_length btrim char concat contains decode digest encode ends_with find_in_set \
-    initcap instr left length levenshtein lower lpad ltrim md5 octet_length overlay parse_date position read_ reformat_date \
-    regexp remove_whitespace replace reverse right rpad rtrim sha split_part starts_with string_ strpos substr to_date \
-    to_time to_unixtime translate trim upper";
+    initcap instr left length levenshtein lower lpad ltrim md5 octet_length overlay parse_date position read_ \
+    reformat_date regexp remove_whitespace replace reverse right rpad rtrim sha split_part starts_with string_ strpos \
+    substr to_date to_time to_unixtime translate trim upper";
 const TEXT_TYPES: [&str; 4] = ["text", "varchar", "char", "string"];
 
 /// In lower case. Each step must stand after those that it reads.
