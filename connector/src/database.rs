@@ -110,6 +110,8 @@ pub struct Incoming {
 
 pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
 
+type OnFaults<'a> = &'a mut dyn FnMut(usize, &RecordBatch, Vec<Fault>) -> Result<()>;
+
 /// All the changes for a transaction's destinations that have `write: apply`.
 pub struct Apply<'a> {
     /// Those destinations.
@@ -125,7 +127,7 @@ pub struct Apply<'a> {
     pub memory: usize,
     /// These two are as a [`Load`]'s, and are also told the destination.
     pub ignores: &'a dyn Fn(usize, FaultCode) -> bool,
-    pub on_faults: &'a mut dyn FnMut(usize, &RecordBatch, Vec<Fault>) -> Result<()>,
+    pub on_faults: OnFaults<'a>,
 }
 
 /// After any error it can only be dropped.

@@ -18,11 +18,11 @@ pub trait Logs: Send + Sync {
     /// For each table. Changes nothing.
     fn status(&self, plan: &LogPlan) -> Result<Vec<LogStatus>>;
 
-    /// The position from which a table is copied again.
+    /// The position from which a table is emptied and copied again.
     fn fresh_start(&self, plan: &LogPlan) -> Result<String>;
 
-    /// Removes all that the database keeps for the job.
-    fn detach(&self, plan: &LogPlan) -> Result<()>;
+    /// Removes all that the database keeps for the job. Returns the position that stands for none.
+    fn detach(&self, plan: &LogPlan) -> Result<String>;
 
     /// Moves a position that a table keeps, with no rows.
     fn store(&self, keeper: &DatabaseDestination, bookmark: &Bookmark) -> Result<()>;

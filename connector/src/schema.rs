@@ -32,6 +32,8 @@ pub const VERBATIM: &str = "rowpump:verbatim";
 pub const WIDE_NUMBER: &str = "rowpump:wide-number";
 /// On a field of changes that may [lack](crate::changes::LACKS) values: its place among its table's.
 pub const CAPTURED: &str = "rowpump:captured";
+/// On a field of staged changes that a step has made: such places of all that it may be made of.
+pub const INGREDIENTS: &str = "rowpump:ingredients";
 /// On a field that its table has gained since its log was last read.
 pub const ADDED: &str = "rowpump:added";
 const DATABASE_NOTES: [&str; 8] = [DATABASE, DECLARED, KEY, EXACT_AS_TEXT, VERBATIM, WIDE_NUMBER, CAPTURED, ADDED];

@@ -34,6 +34,7 @@ pub fn a_row_whose_key_changes_keeps_the_tables_own_columns(make: Make) {
     let site = Site::new(make);
     site.sql("CREATE TABLE things (id integer PRIMARY KEY, v varchar(9), note varchar(9)); INSERT INTO things VALUES (1, 'a', 'ours')");
     let changes = "__$start_lsn,__$seqval,__$operation,id,v\n0x01,0x01,1,1,a\n0x01,0x01,2,9,b\n0x02,0x01,2,1,c\n";
+    apply(&site, "all", changes.trim_end_matches("0x02,0x01,2,1,c\n"), "").ok();
     apply(&site, "all", changes, "").ok();
     assert_eq!(things(&site), "1|c|NULL 9|b|ours");
 }

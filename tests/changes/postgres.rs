@@ -225,3 +225,54 @@ fn a_column_that_is_renamed_in_the_copy_stops_the_job_until_it_is_back() {
     assert_eq!(pair.replicate("").ok().balance(), [1, 0, 0]);
     pair.assert_equal("things");
 }
+
+#[test]
+fn cascades_and_truncates_leave_what_they_left_in_the_source() {
+    for mode in ["mode: all", "mode: net"] {
+        let pair = Pair::new(make);
+        let tables = "CREATE DOMAIN list AS integer[] NOT NULL; CREATE TABLE parents (id integer PRIMARY KEY);
+            CREATE TABLE things (n integer, parent integer REFERENCES parents ON UPDATE CASCADE ON DELETE CASCADE DEFERRABLE INITIALLY DEFERRED,
+                body text, numbers list, PRIMARY KEY (parent, n))";
+        pair.copy.sql(tables);
+        let steps = [
+            format!(
+                "{tables}; INSERT INTO parents VALUES (1); INSERT INTO things SELECT n, 1, {LARGE}, '{{1}}' FROM generate_series(1, 2) AS n"
+            ),
+            "DELETE FROM things WHERE n = 1; UPDATE parents SET id = 9".into(),
+            "ALTER TABLE parents ADD u uuid DEFAULT gen_random_uuid(); ALTER TABLE parents ALTER u DROP DEFAULT".into(),
+            "INSERT INTO things VALUES (3, 9, '', '{}'); TRUNCATE things; INSERT INTO things VALUES (4, 9, '', '{}')"
+                .into(),
+            "TRUNCATE parents CASCADE; INSERT INTO parents VALUES (2); TRUNCATE things".into(),
+        ];
+        for step in steps {
+            pair.sql(&step);
+            pair.replicate(mode).ok();
+            assert!(pair.is_equal("parents") && pair.is_equal("things"), "{mode}: {step}");
+        }
+    }
+}
+
+#[test]
+fn a_key_that_the_log_does_not_watch_is_followed_or_refused() {
+    let pair = Pair::new(make);
+    pair.sql(
+        "CREATE TABLE keyless (id integer, v text); ALTER TABLE keyless REPLICA IDENTITY FULL; INSERT INTO keyless VALUES (1, 'a');
+         CREATE TABLE things (id integer PRIMARY KEY, v text); INSERT INTO things VALUES (1, 'a');
+         CREATE TABLE late (id integer PRIMARY KEY DEFERRABLE); ALTER TABLE late REPLICA IDENTITY FULL",
+    );
+    let run = |table: &str, steps: &str, key: &str| {
+        let destination = format!("{{connection: copy, table: {table}, write: apply, keys: {key}}}");
+        pair.run(&format!(
+            "source: {{connection: db, table: {table}, cdc: {{}}}}\nsteps: [{steps}]\ndestination: {destination}"
+        ))
+    };
+    let made = "{derive: {k: 'concat(v, id)'}}";
+    run("late", "", "id").exits(1, &["deferrable key"]);
+    run("things", "", "v").exits(2, &["`v` is a key of"]);
+    run("things", made, "k").ok();
+    run("keyless", "", "id").ok();
+    pair.sql("UPDATE keyless SET v = 'b'; UPDATE keyless SET id = 2; DELETE FROM things");
+    run("things", made, "k").exits(1, &["`k`", "REPLICA IDENTITY FULL"]);
+    run("keyless", "", "id").ok();
+    pair.assert_equal("keyless");
+}

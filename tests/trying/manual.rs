@@ -31,7 +31,9 @@ const SHOP: &str = "CREATE TABLE customers (id integer); INSERT INTO customers V
     CREATE TABLE invoices (id integer, customer_id integer); INSERT INTO invoices VALUES (7, 1);
     CREATE TABLE lines (invoice_id integer); INSERT INTO lines VALUES (7)";
 const ORDERS: &str = "CREATE TABLE orders (id integer PRIMARY KEY, status varchar(9)); INSERT INTO orders VALUES (1, 'paid'), (2, 'draft')";
-const WAREHOUSE: &str = "CREATE SCHEMA raw; CREATE TABLE stock (sku text, quantity integer);
+const WAREHOUSE: &str =
+    "CREATE SCHEMA sales; CREATE TABLE sales.items (id integer PRIMARY KEY); INSERT INTO sales.items VALUES (7);
+    CREATE SCHEMA raw; CREATE TABLE stock (sku text, quantity integer);
     CREATE PROCEDURE audit(text) LANGUAGE sql AS 'SELECT 1'";
 
 const WHOLE: &str = "EXAMPLE";
@@ -96,6 +98,7 @@ destination: {file: out.jsonl}\nEXAMPLE",
     ["SHAPE TABLE invoices", WHOLE, "customers.jsonl", r#"{"id":1,"invoices":[{"id":7,"customer_id":1,"lines":[{"invoice_id":7}]}]}"#],
     ["shop.public.orders", WHOLE, "sqlite:dw.db --table orders", "1,2027-01-02T00:00:00,1000000"],
     ["shop.public.people", "EXAMPLE\nsteps: [{select: [__$operation, born]}]\ndestination: {file: out.csv}", "out.csv", "2,1970-01-01T00:00:01"],
+    ["follow: false", WHOLE, "postgres://dw --table raw.items", "7"],
     ["CALL audit", WHOLE, "postgres://dw --table stock", "a,3"],
     ["mysql://pump", "EXAMPLE\nsource: {connection: shop, table: orders}\ndestination: {file: out.csv}", "out.csv", "1,paid\n2,draft"],
     ["sqlserver://loader", "EXAMPLE\nsource: {connection: erp, table: orders}\ndestination: {file: out.csv}", "out.csv", "1,paid\n2,draft"],

@@ -18,9 +18,9 @@ use crate::setup::{blocking, shared_shelf, without_passwords};
 pub enum Cdc {
     /// Show each table's position, and how far its log has gone on
     Status(Target),
-    /// Forget the positions, so that the next run empties the destinations' tables and copies the source's again
+    /// Make the next run empty the destinations' tables and copy the source's again
     Reset(Target),
-    /// Do as `reset` does, and remove what the source keeps for the job, such as a replication slot
+    /// Remove the positions, and what the source keeps for the job, such as a replication slot
     Drop(Target),
 }
 
@@ -73,17 +73,19 @@ fn carry_out(command: &Cdc, registry: &Registry, job: &Job) -> Result<Vec<Line>>
     let (logs, mut lines) = (registry.logs()?, Vec::new());
     for (sets, sources) in by_log.into_values().map(|own| own.into_iter().unzip::<_, _, Vec<_>, Vec<_>>()) {
         let plan = registry.log_plan(job, &sources)?;
-        if let Cdc::Reset(_) | Cdc::Drop(_) = command {
+        let position = match command {
+            Cdc::Status(_) => None,
+            Cdc::Reset(_) => Some(logs.fresh_start(&plan)?),
+            Cdc::Drop(_) => Some(logs.detach(&plan)?),
+        };
+        if let Some(position) = position {
             let with_position = sources.iter().zip(&plan.tables).filter(|(_, table)| table.position.is_some());
             for own in with_position.flat_map(|(source, _)| &source.incremental) {
                 let keeper = &job.destinations[own.keeper].kind;
                 let stored = registry.bookmark(keeper, &own.key)?.ok_or_else(Bookmark::overtaken)?;
-                let fresh = Bookmark { number: stored.number + 1, position: logs.fresh_start(&plan)?, ..stored };
+                let fresh = Bookmark { number: stored.number + 1, position: position.clone(), ..stored };
                 registry.store_bookmark(keeper, &fresh)?;
             }
-        }
-        if let Cdc::Drop(_) = command {
-            logs.detach(&plan)?;
         }
         let statuses = logs.status(&registry.log_plan(job, &sources)?)?;
         lines.extend(

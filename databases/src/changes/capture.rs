@@ -101,7 +101,9 @@ impl<'a, 'b> Capture<'a, 'b> {
         let Some(old) = old else { return self.put_update(table, None, new) };
         let new: Vec<Value> =
             new.iter().zip(old).map(|(&new, &old)| if new == Value::Lacking { old } else { new }).collect();
-        if followed.table.key.iter().all(|&at| old[at] == new[at]) {
+        // With no key here, the one that `apply` goes by could be any of the columns.
+        let may_have_moved = followed.table.key.is_empty() && followed.is_applied;
+        if !may_have_moved && followed.table.key.iter().all(|&at| old[at] == new[at]) {
             return self.put_update(table, whole, &new);
         }
         // The two have one position, by which they are known to be one row that has moved.

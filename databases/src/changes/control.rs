@@ -65,8 +65,8 @@ impl Logs for Databases {
         Position { reader: Position::all_of(plan)?.0, ..Position::default() }.encode()
     }
 
-    fn detach(&self, plan: &LogPlan) -> Result<()> {
-        log_of(connect(self, plan)?.as_mut())?.detach(&Position::all_of(plan)?.0)
+    fn detach(&self, plan: &LogPlan) -> Result<String> {
+        log_of(connect(self, plan)?.as_mut())?.detach(&Position::all_of(plan)?.0).map(|()| Position::NONE.into())
     }
 
     fn store(&self, keeper: &DatabaseDestination, bookmark: &Bookmark) -> Result<()> {

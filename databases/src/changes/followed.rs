@@ -3,7 +3,7 @@
 use rowpump_job::{Cdc, CdcMode, DatabaseSource, Error, Place, Relation, Result, find_column};
 
 use super::position::Position;
-use super::{Lsn, START_AFRESH, log_of};
+use super::{Lsn, START_AFRESH, gap, log_of};
 use crate::column::{Column, Table};
 use crate::session::Session;
 use crate::tables;
@@ -15,6 +15,12 @@ pub struct Followed {
     pub mode: CdcMode,
     /// For each column, what must stay as it is: its type, and whatever else [`examine`](super::Log::examine) adds.
     pub definitions: Vec<String>,
+    /// What tells it from another table of its name, and what changes when all its rows are written anew, if the
+    /// database has such things.
+    pub identity: String,
+    pub storage: String,
+    /// Whether its changes go to `apply`.
+    pub(super) is_applied: bool,
     /// For `explain`.
     pub notes: Vec<String>,
     pub(super) position: Option<Position>,
@@ -40,7 +46,18 @@ impl Followed {
         }
         let definitions = table.columns.iter().map(|column| column.declared.clone()).collect();
         let (database, source) = (session.dialect().name, (source.at, source.to_string()));
-        let mut followed = Self { table, mode: cdc.mode, definitions, notes: Vec::new(), position, database, source };
+        let mut followed = Self {
+            table,
+            mode: cdc.mode,
+            definitions,
+            identity: String::new(),
+            storage: String::new(),
+            is_applied: cdc.is_applied,
+            notes: Vec::new(),
+            position,
+            database,
+            source,
+        };
         log_of(session)?.examine(&mut followed)?;
         followed.check_unchanged().map(|()| followed)
     }
@@ -54,6 +71,12 @@ impl Followed {
     pub fn is_added(&self, column: &Column) -> bool {
         let mut known = self.position.iter().filter(|position| position.lsn.is_some());
         known.any(|position| position.columns.iter().all(|(name, _)| *name != column.name))
+    }
+
+    /// Whether its rows have been written anew since its position, as they are when a new column's default is not
+    /// the same for all.
+    pub(super) fn is_rewritten(&self) -> bool {
+        self.position.as_ref().is_some_and(|position| position.storage != self.storage)
     }
 
     /// Leaves out the columns that the log never has.
@@ -95,6 +118,9 @@ impl Followed {
 
     fn check_unchanged(&self) -> Result<()> {
         let Some(stored) = self.position.as_ref().filter(|position| position.lsn.is_some()) else { return Ok(()) };
+        if stored.identity != self.identity {
+            return Err(gap(format!("`{}` has been made anew, or has taken another table's name", self.table.name)));
+        }
         let now = self.position_at(Position::default());
         for (name, before) in &stored.columns {
             match now.columns.iter().find(|(own, _)| own == name) {
@@ -121,6 +147,8 @@ impl Followed {
         Position {
             columns: names.zip(self.definitions.iter().cloned()).collect(),
             keys: self.table.key.iter().map(|&at| self.table.columns[at].name.clone()).collect(),
+            identity: self.identity.clone(),
+            storage: self.storage.clone(),
             ..in_log
         }
     }

@@ -17,11 +17,17 @@ pub struct Position {
     /// Each one's name and definition.
     pub columns: Vec<(String, String)>,
     pub keys: Vec<String>,
+    /// As a [`Followed`](super::Followed) has them.
+    pub identity: String,
+    pub storage: String,
 }
 
 impl Position {
+    /// Stands where one has been dropped.
+    pub const NONE: &str = "null";
+
     pub fn decode(text: Option<&str>) -> Result<Option<Self>> {
-        let decoded = text.map(serde_json::from_str).transpose();
+        let decoded = serde_json::from_str(text.unwrap_or(Self::NONE));
         decoded.map_err(|error| Error::data(format!("a stored position is damaged: {error}")))
     }
 

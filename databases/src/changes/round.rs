@@ -73,7 +73,9 @@ fn read(
         for column in followed.table.columns.iter().filter(|column| followed.is_added(column)) {
             // The next position will have the column, so it must lie beyond where that was added.
             round.patience = None;
-            filled.extend(log.may_have_filled(followed, column)?.then(|| column.name.clone()));
+            filled.extend(
+                (followed.is_rewritten() || log.may_have_filled(followed, column)?).then(|| column.name.clone()),
+            );
         }
     }
     let copied = tables.iter().zip(&filled).filter(|(own, filled)| own.from().is_none() || !filled.is_empty());

@@ -170,7 +170,8 @@ impl connector::Transaction for Transaction {
         self.advance(Stage::Ended, |open| {
             // A commit whose reply is lost may have filled them.
             open.created.clear();
-            Ok(open.session.run("COMMIT")?)
+            // SQLite keeps a transaction that it will not commit open, with its lock.
+            Ok(open.session.run("COMMIT").inspect_err(|_| drop(open.session.run("ROLLBACK")))?)
         })
     }
 }
@@ -199,7 +200,7 @@ impl Open {
             self.plan.destinations[place].destination.table().is_some_and(|(_, write)| write == WriteMode::Replace)
                 && self.shadows.iter().all(|shadow| shadow.destination != place)
         };
-        relations.clear(self.session.as_mut(), replaces)?;
+        relations.clear(self.session.as_mut(), replaces, false)?;
         let is_plain = |own: &DatabaseDestination| {
             own.table().is_some() && !own.applies() && own.before_sql.is_empty() && own.after_sql.is_empty()
         };

@@ -55,8 +55,8 @@ impl Relations {
     }
 
     /// Empties the tables of the destinations that `replaces` chooses. Rows elsewhere that refer to theirs would
-    /// either stop that or go with them.
-    pub fn clear(&self, session: &mut dyn Session, replaces: impl Fn(usize) -> bool) -> Result<()> {
+    /// either stop that or go with them. Once the transaction `has_written`, checks of such rows may be waiting.
+    pub fn clear(&self, session: &mut dyn Session, replaces: impl Fn(usize) -> bool, has_written: bool) -> Result<()> {
         let chosen = self.order().0.into_iter().rev().filter(|&destination| replaces(destination));
         let mut tables: Vec<&TableName> = chosen.filter_map(|destination| self.tables[destination].as_ref()).collect();
         tables.dedup();
@@ -73,7 +73,7 @@ impl Relations {
                 )));
             }
         }
-        if tables.is_empty() { Ok(()) } else { session.clear(&tables, !others.is_empty()) }
+        if tables.is_empty() { Ok(()) } else { session.clear(&tables, has_written || !others.is_empty()) }
     }
 }
 

@@ -161,6 +161,18 @@ impl Target {
         let is_meant = !keys.is_empty() || table.key.is_empty() || write == WriteMode::Apply;
         let given = key.iter().map(written).collect::<Option<_>>().filter(|_| is_meant);
         let key = own_key.or(given).unwrap_or_default();
+        // A log tells of a row that has moved only by the key that it knows.
+        let is_unwatched = |&&at: &&usize| {
+            let has = |note: &str| incoming.field(sources[at].0).metadata().contains_key(note);
+            has(schema::DATABASE) && has(schema::CAPTURED) && !has(schema::KEY) && !schema::key(incoming).is_empty()
+        };
+        if let Some(&at) = key.iter().find(is_unwatched).filter(|_| write == WriteMode::Apply) {
+            let cause = format!(
+                "`{}` is a key of `{destination}` but not of the source, so its update would leave the old row",
+                sources[at].1
+            );
+            return Err(refuse(format!("{cause}; give the source's `cdc` the same `keys`")).into());
+        }
         let has_primary_key = primary_key.is_some_and(|own| own == key);
         let is_whole =
             (0..names.len()).all(|at| places.contains(&at) || table.columns[at].filling == Filling::Computed);

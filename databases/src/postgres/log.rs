@@ -8,6 +8,7 @@ use postgres_protocol::IsNull;
 use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend;
 use postgres_types::PgLsn;
+use rowpump_connector::Bookmark;
 use rowpump_job::{Error, Result, TableName};
 
 use super::catalog::oid;
@@ -78,25 +79,29 @@ impl Postgres {
             self.ask_one(&format!("SELECT typsend <> 0 FROM pg_type WHERE oid = to_regtype({})", literal(declared)))?;
         let name = self.prepare(&format!("SELECT {}", expression(column, *form, format!("($1::{declared})"))))?;
         let calls = request(|bytes| {
-            for value in values {
-                let put = |value: &Option<&[u8]>, bytes: &mut bytes::BytesMut| {
-                    bytes.extend_from_slice(value.unwrap_or_default());
-                    Ok(if value.is_some() { IsNull::No } else { IsNull::Yes })
+            // A domain may refuse NULL.
+            for value in values.iter().flatten() {
+                let put = |value: &[u8], bytes: &mut bytes::BytesMut| {
+                    bytes.extend_from_slice(value);
+                    Ok(IsNull::No)
                 };
-                frontend::bind("", &name, [sends.is_true(0).into()], [value], put, [], bytes)
+                frontend::bind("", &name, [sends.is_true(0).into()], [*value], put, [], bytes)
                     .map_err(|_| std::io::Error::other("a value is too large to send"))?;
                 frontend::execute("", 0, bytes)?;
             }
             frontend::sync(bytes);
             Ok(())
         });
-        Ok(self.wire.exchange([calls?], None, |heard| {
+        let mut spelled = Vec::new();
+        self.wire.exchange([calls?], None, |heard| {
             if let Heard::Message(Message::DataRow(row)) = heard {
-                let text = row.ranges().next().map_err(lost)?.flatten().map(|range| &row.buffer()[range]);
-                texts.put(text).ok_or(Error::environment(DAMAGED))?;
+                spelled.push(row.ranges().next().map_err(lost)?.flatten().map(|range| row.buffer()[range].to_vec()));
             }
             Ok(true)
-        })?)
+        })?;
+        let mut spelled = spelled.iter();
+        let put = values.iter().try_for_each(|value| texts.put(value.and_then(|_| spelled.next()?.as_deref())));
+        put.ok_or(Error::environment(DAMAGED))
     }
 }
 
@@ -131,6 +136,31 @@ impl Log for Postgres {
             return Err(Error::environment(format!(
                 "`{name}` and all its partitions need REPLICA IDENTITY FULL, or none of them"
             )));
+        }
+        let own = self.ask_one(&format!(
+            "SELECT oid, (SELECT string_agg(relfilenode::text, ' ' ORDER BY oid) FROM pg_class \
+                          WHERE oid = {oid} OR oid IN (SELECT relid FROM pg_partition_tree({oid}))), \
+                    row_security_active(oid), \
+                    (SELECT json_agg(attname) FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey) \
+                     WHERE indrelid = pg_class.oid AND indisprimary AND NOT indimmediate) \
+             FROM pg_class WHERE oid = {oid}"
+        ))?;
+        (followed.identity, followed.storage) = (own.text(0), Bookmark::id(&own.text(1)));
+        let places = |names: Option<&str>| -> Vec<usize> {
+            let names: Vec<String> = names.and_then(|names| serde_json::from_str(names).ok()).unwrap_or_default();
+            (0..followed.table.columns.len()).filter(|&at| names.contains(&followed.table.columns[at].name)).collect()
+        };
+        let (deferrable, identity) = (places(own.get(3)), places(identities.first().and_then(|own| own.get(3))));
+        let obstacle = match own.is_true(2) {
+            true => Some("row security would hide rows from its copy; read it as a user with BYPASSRLS"),
+            false => (deferrable.iter().any(|at| followed.table.key.contains(at)))
+                .then_some("two rows can have its deferrable key for a moment; give `cdc` other `keys`"),
+        };
+        if let Some(cause) = obstacle {
+            return Err(Error::environment(format!("cannot read the log of `{name}`, since {cause}")));
+        }
+        if followed.table.key.is_empty() {
+            followed.table.key = identity;
         }
         let keys = || followed.table.key.iter().map(|&at| &followed.table.columns[at].name);
         for own in identities.iter().filter(|own| !own.is_true(1) || !own.is_true(2)) {

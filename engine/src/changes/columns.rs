@@ -245,7 +245,9 @@ fn as_number(field: &Field, column: &ArrayRef, faults: &mut Vec<Fault>) -> Resul
         let numbers = cast(column, &DataType::UInt64).map_err(arrow_failure)?;
         let negative = (0..column.len()).filter(|&row| numbers.is_null(row) && column.is_valid(row));
         faults.extend(negative.map(|row| fault(row, field, "a position cannot be below 0".into())));
-        return Ok(numbers.as_primitive::<UInt64Type>().iter().map(|number| number.map(u64::to_be_bytes)).collect());
+        // They may be counted from 0, which otherwise stands for none.
+        let bytes = |number: u64| (u128::from(number) + 1).to_be_bytes();
+        return Ok(numbers.as_primitive::<UInt64Type>().iter().map(|number| number.map(bytes)).collect());
     }
     let numbers = as_bytes(field, column, faults)?;
     let too_long = numbers.offsets().lengths().enumerate().filter(|&(_, bytes)| bytes > size_of::<u128>());

@@ -84,15 +84,13 @@ pub fn net_partition(changes: &Changes, partition: u32, pump: &mut Pump) -> Resu
     while let Some(mut rows) = loader.next()?.and_then(|mut round| round.pop()) {
         if changes.mode.is_net() {
             let mut order = in_log_order(&rows);
-            order.retain(|&row| Some(&turns(&rows)[row as usize]) >= overview.last_truncate.as_ref());
+            let roles = rows.column(rows.num_columns() - 2);
+            order.retain(|&row| {
+                Some(&turns(&rows)[row as usize]) >= overview.last_truncate.as_ref()
+                    || net::outlasts_truncate(roles, row)
+            });
             let masks = changes.mask.filter(|_| changes.mode == CdcMode::NetWithUpdateMask).map(|at| rows.column(at));
-            let net = Net::of(
-                (changes, &overview),
-                changes.key.of(&rows)?,
-                rows.column(rows.num_columns() - 2),
-                masks,
-                &order,
-            )?;
+            let net = Net::of((changes, &overview), changes.key.of(&rows)?, roles, masks, &order)?;
             pump.count_dropped(changes.set, rows.num_rows() - net.rows.len());
             let (left, masks) = (rows::take_batch(&rows, &net.rows)?, net.mask_column());
             rows = net::with_results(changes, &left, net.operations.into(), masks)?;

@@ -30,6 +30,11 @@ pub fn roles(seen: &Seen) -> Vec<u8> {
     seen.operations.values().iter().enumerate().map(role).collect()
 }
 
+/// Whether a change counts though its table is emptied later. Another table's truncate may depend on it.
+pub fn outlasts_truncate(roles: &ArrayRef, row: u32) -> bool {
+    i32::from(roles.as_primitive::<UInt8Type>().value(row as usize)) == TRUNCATE
+}
+
 /// The changes that are left, in log order.
 #[derive(Default)]
 pub struct Net {

@@ -78,8 +78,8 @@ pub fn elect(changes: &Changes, partition: u32, splits: usize, pump: &mut Pump) 
         let (narrow, keys) = (&round[0], key.of(&round[0])?);
         let [others @ .., roles, numbers] = narrow.columns() else { break };
         let numbers = numbers.as_primitive::<UInt64Type>().values();
-        let order: Vec<u32> =
-            (numbers.partition_point(|&own| own < first_that_counts) as u32..numbers.len() as u32).collect();
+        let counts = |&row: &u32| numbers[row as usize] >= first_that_counts || net::outlasts_truncate(roles, row);
+        let order: Vec<u32> = (0..numbers.len() as u32).filter(counts).collect();
         let net = Net::of((changes, &overview), keys, roles, others.get(key.columns.len()), &order)?;
         let numbers = UInt64Array::from_iter_values(net.rows.iter().map(|&row| numbers[row as usize]));
         let targets: Vec<u32> = numbers.values().iter().map(|number| (number >> Turn::ROW_BITS) as u32).collect();

@@ -130,7 +130,7 @@ impl Pass<'_, '_> {
                 if let Some(cause) = cause {
                     let (name, origin) = (&step.component.name, self.level.origin(row as usize));
                     return Err(self.bad_rows(format!(
-                        "destination `{name}`: at {origin} the source's table is emptied, and {cause}"
+                        "destination `{name}`: at {origin} the source's table is emptied, and {cause}. Empty what it has written by hand; after `rowpump cdc drop`, a job that reads a log then begins with a new copy"
                     )));
                 }
                 let number = set.steps.iter().position(|own| std::ptr::eq(own, step)).unwrap_or_default();

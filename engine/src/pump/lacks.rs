@@ -24,7 +24,7 @@ pub fn captured(columns: &Schema, name: &str) -> Option<usize> {
 }
 
 /// What the set's new columns are made of.
-fn ingredients(plan: &SetPlan) -> Vec<usize> {
+pub fn ingredients(plan: &SetPlan) -> Vec<usize> {
     let makers = plan.set.steps.iter().zip(&plan.actions).filter_map(|(step, action)| match (&step.kind, action) {
         (StepKind::Derive(_) | StepKind::Convert(_), Action::Row { step: own, .. }) => Some((step.inputs[0], own)),
         _ => None,

@@ -9,6 +9,7 @@ use rowpump_connector::{Fault, FaultCode, Incoming, schema};
 use rowpump_job::{Choice, Component, DatabaseDestination, Effect, Error, Result};
 
 use super::flow::Flow;
+use super::lacks::ingredients;
 use super::level::{Level, Places};
 use super::pass::Pass;
 use super::{Pump, Stop};
@@ -46,6 +47,12 @@ impl Pass<'_, '_> {
         let choice = Field::new(CHOICE, DataType::UInt8, false).into();
         let (mut fields, mut columns) = (flow.rows.schema_ref().fields().to_vec(), flow.rows.columns().to_vec());
         if self.pump.plan.job.destinations[destination].applies() {
+            let places: Vec<String> = ingredients(self.plan).iter().map(usize::to_string).collect();
+            for field in
+                fields.iter_mut().filter(|own| !places.is_empty() && !own.metadata().contains_key(schema::CAPTURED))
+            {
+                Arc::make_mut(field).metadata_mut().insert(schema::INGREDIENTS.into(), places.join(" "));
+            }
             fields.extend(Staged::fields());
             columns.extend(self.staged(flow)?.columns());
         }

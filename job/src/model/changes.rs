@@ -13,6 +13,8 @@ pub struct Cdc {
     /// These two are for a database's log.
     pub initial_load: bool,
     pub follow: bool,
+    /// Whether its set has a destination with `write: apply`.
+    pub is_applied: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

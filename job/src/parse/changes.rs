@@ -21,6 +21,7 @@ impl Reader {
                 .unwrap_or_default(),
             initial_load: self.optional(&mut fields, "initial_load", Self::boolean).unwrap_or(true),
             follow: self.optional(&mut fields, "follow", Self::boolean).unwrap_or(false),
+            is_applied: false,
         };
         let (misplaced, cause): (&[&str], _) = match source {
             Some(SourceKind::Database(DatabaseSource { relation: Relation::Table(_), .. })) => {

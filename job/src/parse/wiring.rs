@@ -172,6 +172,7 @@ impl Reader {
         for (step, written) in set.steps.iter_mut().zip(&steps) {
             // A change that is passed over leaves its table wrong for good.
             let applies = matches!(step.kind, StepKind::Write(index) if self.destinations[index].applies());
+            set.sources.iter_mut().flat_map(|source| &mut source.cdc).for_each(|cdc| cdc.is_applied |= applies);
             if applies && written.draft.on_error.is_none() {
                 step.component.on_error = Disposition::Fail;
                 step.component.on_truncation = written.draft.on_truncation.map_or(Disposition::Fail, |(own, _)| own);

@@ -43,3 +43,12 @@ impl Database for Sqlite {
 }
 
 conformance!(make);
+
+#[test]
+fn a_deferred_foreign_key_fails_the_job_and_leaves_no_lock() {
+    let site = super::Site::new(make);
+    site.sql("CREATE TABLE parents (id integer PRIMARY KEY); CREATE TABLE things (id integer REFERENCES parents DEFERRABLE INITIALLY DEFERRED)");
+    site.write("in.csv", "id\n1\n");
+    site.run("source: {file: in.csv}\ndestination: {connection: db, table: things}").exits(1, &["FOREIGN KEY"]);
+    assert_eq!(site.tally("things"), "0|0|0");
+}

@@ -156,7 +156,8 @@ fn check_all_are_there(session: &mut dyn Session, merge: &Merge, column: &str) -
     })
 }
 
-/// The first makes room, in a table that has had these changes before; the two keys may be one to the database.
+/// The first makes room, in a table that has had these changes before. The two keys may be one to the database, and a
+/// cascade may have moved the row already. MySQL can look at the table that it deletes from only through a copy.
 fn move_statements(dialect: &Dialect, Merge { table, columns, .. }: &Merge) -> [Option<Statement>; 2] {
     let (old, new) = (0..columns.len(), columns.len()..2 * columns.len());
     // The `nth` mention of the key in its statement.
@@ -168,9 +169,13 @@ fn move_statements(dialect: &Dialect, Merge { table, columns, .. }: &Merge) -> [
             .map(|(column, value)| format!("{} = {value}", dialect.quote(&column.name)));
         pairs.collect::<Vec<_>>().join(between)
     };
+    let (mention, times) =
+        (|nth| key(nth, " AND "), |nth| new.clone().chain(old.clone()).chain(old.clone()).take(nth * columns.len()));
+    let is_there =
+        format!("EXISTS (SELECT 1 FROM (SELECT DISTINCT 1 AS one FROM {table} WHERE {}) AS moving)", mention(2));
     [
-        format!("DELETE FROM {table} WHERE {} AND NOT ({})", key(0, " AND "), key(1, " AND ")),
-        format!("UPDATE {table} SET {} WHERE {}", key(0, ", "), key(1, " AND ")),
+        (format!("DELETE FROM {table} WHERE {} AND NOT ({}) AND {is_there}", mention(0), mention(1)), 3),
+        (format!("UPDATE {table} SET {} WHERE {}", key(0, ", "), mention(1)), 2),
     ]
-    .map(|sql| Some(Statement { sql, parameters: new.clone().chain(old.clone()).collect() }))
+    .map(|(sql, mentions)| Some(Statement { sql, parameters: times(mentions).collect() }))
 }

@@ -56,6 +56,7 @@ struct Applier<'a, 'b> {
     relations: &'a Relations,
     apply: Apply<'b>,
     shapes: Shapes,
+    has_written: bool,
 }
 
 pub fn apply(
@@ -66,7 +67,7 @@ pub fn apply(
     apply: Apply,
 ) -> Result<()> {
     let feeds = feeds(session, plan, targets, relations, &apply.destinations)?;
-    let mut applier = Applier { session, relations, shapes: Shapes::new(&feeds), apply };
+    let mut applier = Applier { session, relations, shapes: Shapes::new(&feeds), apply, has_written: false };
     let count: u64 = feeds.iter().map(|feed| (applier.apply.count)(feed.destination)).sum();
     if count >= LEAST_FOR_QUICK && quick::try_all(&mut applier, &feeds)? {
         return Ok(());
@@ -131,6 +132,7 @@ impl Applier<'_, '_> {
         }
         commands.all.iter().try_for_each(|command| command.prepare(self.session).map(drop))?;
         self.session.run(save)?;
+        self.has_written = true;
         let (refusal, ignored) = match commands.all.iter().try_for_each(|command| command.run(self.session)) {
             Ok(()) => (None, commands.faults),
             Err(Failure::Other(error)) => return Err(error),
@@ -147,7 +149,7 @@ impl Applier<'_, '_> {
     fn truncate(&mut self, changes: &[Change]) -> Result<usize> {
         let truncates = changes.iter().take_while(|change| change.is_truncate());
         let destinations: Vec<usize> = truncates.map(|change| change.row.feed().destination).collect();
-        self.relations.clear(self.session, |destination| destinations.contains(&destination))?;
+        self.relations.clear(self.session, |destination| destinations.contains(&destination), self.has_written)?;
         Ok(destinations.len())
     }
 

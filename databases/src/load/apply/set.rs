@@ -64,7 +64,9 @@ impl<'a, 'b> Set<'a, 'b> {
                 continue;
             };
             if let Some(from) = moved_from.as_ref().and_then(Row::key) {
-                if latest.contains_key(&from) || latest.contains_key(&key) {
+                // A cascade would take children away from under the changes that came before it.
+                let may_cascade = feed.has_children && set.count > set.moves.len();
+                if may_cascade || latest.contains_key(&from) || latest.contains_key(&key) {
                     break;
                 }
                 latest.insert(from, None);

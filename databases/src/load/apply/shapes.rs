@@ -64,8 +64,8 @@ impl Shape {
 /// Each is known by a number. The first two for each feed are its key and its whole row.
 pub struct Shapes {
     pub all: Vec<Arc<Shape>>,
-    /// By feed and mask.
-    partial: HashMap<(usize, Vec<u8>), usize>,
+    /// By feed, whether it is a delete, and mask.
+    partial: HashMap<(usize, bool, Vec<u8>), usize>,
 }
 
 impl Shapes {
@@ -87,7 +87,7 @@ impl Shapes {
         if lacks.is_empty() {
             return Ok(Self::of_key(feed) + usize::from(!is_delete));
         }
-        let mask = (feed.number, lacks.to_vec());
+        let mask = (feed.number, is_delete, lacks.to_vec());
         let shape = match self.partial.get(&mask) {
             Some(&known) => known,
             None => {
@@ -99,13 +99,21 @@ impl Shapes {
     }
 
     fn without(feed: &Feed, row: &Row, lacks: &[u8]) -> Result<Arc<Shape>> {
+        let notes = |column: usize| row.batch.rows.schema_ref().field(feed.target.source_of(column)).metadata();
         let is_lacking = |&column: &usize| {
-            let notes = row.batch.rows.schema_ref().field(feed.target.source_of(column)).metadata();
-            notes.get(schema::CAPTURED).and_then(|place| place.parse().ok()).is_some_and(|place| mask_has(lacks, place))
+            notes(column)
+                .get(schema::CAPTURED)
+                .and_then(|place| place.parse().ok())
+                .is_some_and(|place| mask_has(lacks, place))
         };
         let name = |&column: &usize| feed.target.columns[column].name.clone();
-        if let Some(key) = feed.target.keys().iter().find(|key| is_lacking(key)) {
-            return Err(Error::data(lack_of(&name(key), "that is a key of the destination")).within(&feed.context));
+        let is_unsound = |&key: &usize| {
+            let ingredients = notes(key).get(schema::INGREDIENTS).into_iter().flat_map(|places| places.split(' '));
+            row.operation() == DELETE && ingredients.flat_map(str::parse).any(|place| mask_has(lacks, place))
+        };
+        if let Some(key) = feed.target.keys().iter().find(|key| is_lacking(key) || is_unsound(key)) {
+            return Err(Error::data(lack_of(&name(key), "that is a key of the destination, or what one is made of"))
+                .within(&feed.context));
         }
         let (lacking, columns): (Vec<usize>, Vec<usize>) = (0..feed.target.columns.len()).partition(is_lacking);
         Ok(Shape::new(feed, &columns, lacking.first().map(name)))

@@ -10,7 +10,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter_record_batch, interleave};
 use arrow::row::Rows;
 use hashbrown::HashMap;
-use rowpump_connector::changes::{BEFORE, DELETE, INSERT, LogPlace, Staged, TRUNCATE};
+use rowpump_connector::changes::{BEFORE, DELETE, INSERT, LogPlace, MERGE, Staged, TRUNCATE};
 use rowpump_connector::{Apply, Batches, arrow_failure, schema};
 use rowpump_job::Result;
 
@@ -215,7 +215,7 @@ impl<'a> Stream<'a> {
             }
         };
         let is_its_insert = |Head { row: next, .. }: &Head| {
-            next.operation() == INSERT
+            matches!(next.operation(), INSERT | MERGE)
                 && next.feed().rank == row.feed().rank
                 && LogPlace::is_one_update(row.order(), next.order())
                 && next.key() != row.key()
