@@ -37,7 +37,9 @@ BACKLOGS = {
     ),
     "no-key-twice": (
         f"""UPDATE pgbench_accounts SET abalance = abalance + 1
-        WHERE aid = ANY (ARRAY(SELECT 1 + (turn::bigint * 70 + own) * 7919 % {ACCOUNTS} FROM generate_series(0, 69) AS own)::int[]);
+        WHERE aid = ANY (ARRAY(
+            SELECT 1 + (turn::bigint * 70 + own) * 7919 % {ACCOUNTS} FROM generate_series(0, 69) AS own
+        )::int[]);
         INSERT INTO pgbench_history SELECT 1, 1, own, 1, now() FROM generate_series(1, 30) AS own;""",
         100,
     ),
@@ -116,7 +118,8 @@ def check_equal(follower: str) -> None:
 
 
 def backlog(rowpump: str, runs: int) -> None:
-    decode = "pg_logical_slot_get_binary_changes('bare', NULL, NULL, 'proto_version', '1', 'publication_names', 'follow', 'binary', 'true')"
+    options = "'proto_version', '1', 'publication_names', 'follow', 'binary', 'true'"
+    decode = f"pg_logical_slot_get_binary_changes('bare', NULL, NULL, {options})"
     drains: dict[str, Callable[[], float]] = {
         "rowpump": lambda: timed(lambda: subprocess.run(job(rowpump), check=True, capture_output=True)),
         "apitap": drain_apitap,
@@ -152,7 +155,8 @@ def latency(rowpump: str, runs: int) -> None:
     following = subprocess.Popen(job(rowpump, follow=True), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     seconds, seen = 10 * runs, [(first, time.time())]
     load = ["pgbench", "--no-vacuum", "--protocol=prepared", "--rate=1250", f"--time={seconds}", SOURCE]
-    with subprocess.Popen(load, stdout=subprocess.DEVNULL) as writing, psycopg.connect(target("rowpump"), autocommit=True) as copy:
+    copy = psycopg.connect(target("rowpump"), autocommit=True)
+    with copy, subprocess.Popen(load, stdout=subprocess.DEVNULL) as writing:
         while writing.poll() is None or sql(SOURCE, "SELECT max(id) FROM pgbench_history") != [seen[-1][:1]]:
             time.sleep(0.01)
             seen.append((copy.execute("SELECT max(id) FROM pgbench_history").fetchall()[0][0], time.time()))
@@ -162,12 +166,13 @@ def latency(rowpump: str, runs: int) -> None:
     written = sql(SOURCE, f"SELECT id, extract(epoch FROM mtime::timestamptz)::float8 FROM pgbench_history WHERE id > {first}")
     delays = sorted(seen[bisect.bisect_left(seen, (number,))][1] - began for number, began in written)
     median, worst = delays[len(delays) // 2], delays[len(delays) * 99 // 100]
-    print(f"commit to visible, at {4 * len(delays) / seconds:.0f} changes a second: median {median:.2f} s, 99% {worst:.2f} s (goal 1 s)")
+    rate = 4 * len(delays) / seconds
+    print(f"commit to visible, at {rate:.0f} changes a second: median {median:.2f} s, 99% {worst:.2f} s (goal 1 s)")
 
 
 def large(rowpump: str, _: int) -> None:
     subprocess.run(job(rowpump), check=True, capture_output=True)
-    rows = f"INSERT INTO pgbench_history SELECT 1, 1, own, 1, now(), 'of one transaction' FROM generate_series(1, {ACCOUNTS}) AS own"
+    rows = f"INSERT INTO pgbench_history SELECT 1, 1, own, 1, now(), 'all at once' FROM generate_series(1, {ACCOUNTS}) AS own"
     sql(SOURCE, f"UPDATE pgbench_accounts SET abalance = abalance + 1; {rows}")
     command = ["/usr/bin/time", "-f%e %M", *job(rowpump), "--memory", "512MiB"]
     seconds, peak = subprocess.run(command, check=True, capture_output=True, text=True).stderr.split()[-2:]

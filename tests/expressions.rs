@@ -68,6 +68,11 @@ fn expressions_give_exact_results() {
         ("TRY_CAST(price AS integer)", ""),
         ("CAST(price AS text)", "10.56"),
         ("day + INTERVAL '1 day'", "2027-01-03"),
+        ("CAST('6F9619FF-8B86-D011-B42D-00C04FC964FF' AS uuid)", "6f9619ff-8b86-d011-b42d-00c04fc964ff"),
+        (
+            "coalesce(TRY_CAST(word AS uuid), '6f9619ff-8b86-d011-b42d-00c04fc964ff')",
+            "6f9619ff-8b86-d011-b42d-00c04fc964ff",
+        ),
         ("to_timestamp('2027-01-02T03:04:05Z')", "2027-01-02T03:04:05Z"),
         ("regexp_replace(code, '^0+', '')", "9"),
         ("md5(code) = md5('009')", "true"),
@@ -101,6 +106,9 @@ fn what_would_wrap_round_or_be_cut_is_an_error() {
         ("day > 20250101", "mixes a date with a number"),
         ("CAST(20270100 + small AS date)", "not a valid date"),
         ("greatest(arrow_cast(code, 'Dictionary(Int32, Utf8)'), 0)", "mixes text with a number"),
+        ("day + small * INTERVAL '1 day'", "cannot be worked out"),
+        ("1 + day * day", "cannot be worked out"),
+        ("-(day * day)", "cannot be worked out"),
         ("sum(small)", "one row at a time"),
     ] {
         let result = evaluate(sql);

@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 use super::{address, checkout, get, run};
 use crate::harness::{Cluster, Ledger, Process, Sandbox, TOKEN, eventually};
 
+/// It has a value for each job that follows a log, and here none does.
+const ONLY_WHILE_FOLLOWING: &str = "rowpump_change_lag_seconds";
+
 struct Prometheus<'a> {
     sandbox: &'a Sandbox,
     address: String,
@@ -94,7 +97,10 @@ fn prometheus_sees_the_backlog_the_rows_and_a_failure() {
         assert_eq!(rule["health"], "ok", "{rule}");
         let words = rule["query"].as_str().unwrap().split(|letter: char| !letter.is_alphanumeric() && letter != '_');
         for name in words.filter(|word| word.starts_with("rowpump_")) {
-            assert!(metrics.contains(&format!("\n{name}")), "no metric is named {name}");
+            assert!(
+                metrics.contains(&format!("\n{name}")) || name == ONLY_WHILE_FOLLOWING,
+                "no metric is named {name}"
+            );
         }
     }
 }

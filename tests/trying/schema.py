@@ -29,6 +29,7 @@ sets:
   - source: {connection: db, table: a, incremental: {column: a}}
     steps: {split: [{output: all}], on_null: error}
     destinations: [{from: split.all, connection: db, table: c, write: append}, {from: split.all, discard: true}]
+  - {source: {file: a.csv, cdc: {mode: net, keys: [a], format: sqlserver}}, destination: {discard: true}}
   - source: {file: a.csv, format: csv, on_error: fail, on_truncation: fail}
     steps: {lookup: {source: {file: b.csv}, keys: [a], no_match: keep}, on_error: fail, on_truncation: fail}
     destinations:

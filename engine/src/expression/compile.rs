@@ -11,7 +11,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::ExprWithAlias;
 use rowpump_connector::{Registry, schema};
-use rowpump_job::{self as job, Component, Disposition, Job, Problem};
+use rowpump_job::{self as job, Component, Disposition, Job, Problem, Type};
 
 use super::exact_cast::{self, CastFault, JobTypes, Loss};
 use super::functions::{self, JobFiles};
@@ -167,7 +167,19 @@ impl<'a> Compiler<'a> {
             Rewriter { files, ..self.rewriter(inputs.clone(), loss, keeps_text_from_numbers) }.rewrite(logical)?;
         let (_, field) = exact.to_field(inputs.as_ref())?;
         let physical = SESSION.create_physical_expr(exact, inputs)?;
-        Ok((physical, Field::clone(&field).with_nullable(true)))
+        Ok((physical, with_uuid_restored(&field, inputs).with_nullable(true)))
+    }
+}
+
+/// A literal and a function's result lose their metadata, so a UUID would be written as mere bytes.
+fn with_uuid_restored(result: &Field, inputs: &DFSchema) -> Field {
+    let uuid = schema::field(result.name(), Type::Uuid);
+    let is_mere_bytes =
+        |field: &Field| field.data_type() == uuid.data_type() && schema::type_of(field) != Some(Type::Uuid);
+    if is_mere_bytes(result) && !inputs.fields().iter().any(|input| is_mere_bytes(input)) {
+        uuid
+    } else {
+        result.clone()
     }
 }
 

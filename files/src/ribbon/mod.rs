@@ -26,8 +26,6 @@ use rowpump_job::Result;
 use self::stage::Held;
 use crate::store::cannot;
 
-const NAME: &str = "ribbon";
-
 /// How a format's pieces make a file.
 pub struct Seams {
     /// What the file has before its first piece.
@@ -54,7 +52,8 @@ impl Ribbons {
         if let Some(ribbon) = ribbons.get(place) {
             return Ok(ribbon.clone());
         }
-        let path = place.join(NAME);
+        // A process that takes a commit up again finds the ribbon of the one before, which may be the draft.
+        let path = place.join(format!("{}.ribbon", uuid::Uuid::new_v4()));
         let file = File::options().read(true).write(true).create_new(true).open(&path);
         let file = file.and_then(|file| file.write_all_at(&seams.opening, 0).map(|()| file));
         let state = Mutex::new(State { length: seams.opening.len() as u64, ..State::default() });

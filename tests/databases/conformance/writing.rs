@@ -76,7 +76,7 @@ pub fn parents_are_written_before_their_children(make: Make) {
         site.run(&format!("sets:\n{}{}", set("child"), set("parent"))).ok();
         assert_eq!([site.tally("parent"), site.tally("child")], [tally_of(rows.into()), tally_of(rows.into())]);
     }
-    site.run(&format!("sets:\n{}", set("parent"))).exits(1, &["cannot replace", "child", "upsert"]);
+    site.run(&format!("sets:\n{}", set("parent"))).exits(1, &["cannot empty", "child", "upsert"]);
     assert_eq!(site.tally("child"), tally_of(10));
 }
 

@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr::{InList, ScalarFunction};
-use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, Operator, cast, lit};
+use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, ExprSchemable, Operator, cast, lit};
 use rowpump_job::Type;
 
 use super::Rewriter;
@@ -34,15 +34,13 @@ impl Rewriter {
                 }
                 Operator::And | Operator::Or => self.fit(Role::Computed, [&mut **left, right, &mut lit(true)])?,
                 // An untyped NULL would take its neighbour's type, and make an interval of `NULL + INTERVAL '1 day'`.
-                op if op.is_numerical_operators()
-                    && (self.type_of(left).is_null() || self.type_of(right).is_null()) =>
-                {
+                op if op.is_numerical_operators() && (self.is_untyped_null(left) || self.is_untyped_null(right)) => {
                     return Ok(lit(ScalarValue::Null));
                 }
                 op if op.is_numerical_operators() => self.fit(Role::Computed, [&mut **left, right])?,
                 _ => {}
             },
-            Expr::Not(operand) | Expr::Negative(operand) if self.type_of(operand).is_null() => {
+            Expr::Not(operand) | Expr::Negative(operand) if self.is_untyped_null(operand) => {
                 return Ok(lit(ScalarValue::Null));
             }
             Expr::Not(operand) => self.fit(Role::Computed, [&mut **operand, &mut lit(true)])?,
@@ -62,6 +60,11 @@ impl Rewriter {
             _ => {}
         }
         Ok(node)
+    }
+
+    /// What cannot be given a type is a mistake, and must stay for planning to report.
+    fn is_untyped_null(&self, node: &Expr) -> bool {
+        node.get_type(self.inputs.as_ref()).is_ok_and(|found| found.is_null())
     }
 
     pub fn fit<'a>(&self, role: Role, operands: impl IntoIterator<Item = &'a mut Expr>) -> Result<()> {
