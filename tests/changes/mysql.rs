@@ -54,6 +54,8 @@ const MYSQL_STORED_TYPES: [Sample; 2] = [
     ("vector(2)", "string_to_vector('[1, 2]')", "string_to_vector('[0]')"),
 ];
 
+const AS_STATEMENTS: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET binlog_format = STATEMENT";
+
 /// A pair whose `things` has been copied.
 fn followed(make: Make) -> Pair {
     let pair = Pair::new(make);
@@ -159,10 +161,8 @@ fn columns_are_followed_wherever_they_are_added() {
 
 #[test]
 fn what_the_log_does_not_tell_stops_the_job_before_damage() {
-    let as_statements = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET binlog_format = STATEMENT";
     let cases = [
-        (format!("{as_statements}; UPDATE things SET name = 'x'"), "binlog_format"),
-        (format!("CREATE VIEW seen AS SELECT * FROM things; {as_statements}; DELETE FROM seen"), "binlog_format"),
+        (format!("{AS_STATEMENTS}; UPDATE things SET name = 'x'"), "binlog_format"),
         ("SET binlog_row_image = MINIMAL; UPDATE things SET name = 'x'".into(), "binlog_row_image"),
         ("XA START 'two'; DELETE FROM things; XA END 'two'; XA PREPARE 'two'; XA COMMIT 'two'".into(), "XA"),
         ("CREATE TABLE other LIKE things; RENAME TABLE things TO old, other TO things".into(), "RENAME TABLE"),
@@ -187,7 +187,7 @@ fn what_the_log_does_not_tell_stops_the_job_before_damage() {
     let pair = followed(make);
     pair.sql(&format!(
         "CREATE TABLE others LIKE things; XA START 'x'; INSERT INTO others VALUES (1, ''); XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x';
-         DELETE FROM things WHERE id = 1; {as_statements}; UPDATE others SET name = 'things'; DROP TABLE others"
+         DELETE FROM things WHERE id = 1; {AS_STATEMENTS}; UPDATE others SET name = 'things'; DROP TABLE others"
     ));
     assert_eq!(follow_things(&pair).ok().balance(), [1, 0, 0]);
 }
@@ -230,6 +230,12 @@ fn a_table_or_a_server_that_cannot_be_followed_is_refused() {
 /// All that changes the server as a whole.
 #[test]
 fn the_log_can_be_rotated_and_compressed_but_not_purged_or_reset() {
+    // A view may lead to any table, so this stops every job that reads the server's log.
+    let viewed = followed(make_logged_apart);
+    viewed.sql(&format!("CREATE VIEW seen AS SELECT * FROM things; {AS_STATEMENTS}; DELETE FROM seen"));
+    follow_things(&viewed).exits(1, &["things", "binlog_format", "rowpump cdc reset"]);
+    assert_eq!(viewed.copy.sql("SELECT count(*) FROM things"), "3");
+
     let pair = followed(make_logged_apart);
     for (name, wrong, right) in [("binlog_format", "MIXED", "ROW"), ("binlog_row_image", "NOBLOB", "FULL")] {
         pair.sql(&format!("SET GLOBAL {name} = {wrong}"));
